@@ -1,0 +1,12 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func newBench() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure dsec on this machine, beside its peers",
+	}
+	cmd.AddCommand()
+	return cmd
+}
