@@ -1,0 +1,37 @@
+# docs/testing.md describes these targets. All but build and lint need Linux and root.
+
+export DSEC_DEV ?= $(HOME)/.cache/dsec-dev
+export CGO_ENABLED := 0
+export PATH := $(DSEC_DEV)/venv/bin:$(PATH):$(DSEC_DEV)/tools/bin:/usr/sbin:/sbin
+export PYTHONPATH := $(CURDIR)/sdk/python/src:$(CURDIR)/sdk/python
+
+# Narrow a run with, for example: make test-go PKG=./test/e2e ARGS='-run Shell -v'
+PKG ?= ./...
+ARGS ?=
+
+.PHONY: build demo test test-go test-python test-lab lint
+.NOTPARALLEL:
+
+build:
+	go build -ldflags=-w -o bin/ ./cmd/...
+
+demo: build
+	@scripts/setup base python
+	@scripts/with-server python examples/rollouts.py
+
+test: test-go test-python
+
+test-go: build
+	@scripts/setup base test tools
+	go test -exec $(CURDIR)/scripts/isolate -timeout 15m $(PKG) $(ARGS)
+
+test-python: build
+	@scripts/setup base test
+	$(if $(wildcard sdk/python/tests),cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS))
+
+lint:
+	@scripts/setup test tools
+	golangci-lint run $(PKG)
+	ruff check .
+	ruff format --check .
+	$(if $(wildcard sdk/python/pyproject.toml),mypy)
