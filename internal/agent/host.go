@@ -1,0 +1,42 @@
+package agent
+
+// Host starts commands for the agent. It decides how they are confined and counted.
+type Host interface {
+	// Start runs cmd as a child of this process, as the leader of a new session, in a new Group.
+	// It does not wait for the child: the agent reaps every child itself. The agent makes one
+	// call at a time. When fork, chdir or exec fails, the error is a bare syscall.Errno, which the
+	// agent blames on the command or its limits; any other error is the platform's.
+	Start(cmd *Command) (pid int, group Group, err error)
+}
+
+// Command is a program to start, with everything already looked up.
+type Command struct {
+	Path string // absolute, or relative to Dir
+	Argv []string
+	Env  []string
+	Dir  string
+
+	UID, GID uint32
+	Groups   []uint32
+
+	// Files become descriptors 0, 1, 2 and so on. The agent closes its copies.
+	Files []uintptr
+	// Terminal makes Files[0] the controlling terminal.
+	Terminal bool
+}
+
+// Group is a command and all its descendants, whatever they do to their session or parent.
+// Its methods may be called at the same time as Start and as those of other groups.
+type Group interface {
+	// PIDs lists the live processes, numbered as the agent sees them.
+	PIDs() ([]int, error)
+	// Kill sends SIGKILL to every process. It does not wait for them.
+	Kill() error
+	// OOMKills counts processes killed for lack of memory since the group was made. A host that
+	// counts only for the whole sandbox may report that: the agent asks when a command died of
+	// SIGKILL, and before each shell command.
+	OOMKills() (uint64, error)
+	// Close ends the agent's interest. Processes that remain live on, and the host frees the
+	// group some time after they have ended.
+	Close()
+}
