@@ -1,0 +1,200 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+)
+
+// maxBacklog bounds the bytes that wait for an agent that does not read.
+const maxBacklog = 1 << 20
+
+// conn is one session with an agent. A quiet one costs a single goroutine.
+type conn struct {
+	stream io.ReadWriteCloser
+	dead   chan struct{} // closed once err is set
+
+	mu      sync.Mutex // guards the fields below
+	err     error
+	calls   map[uint32]*Call
+	lastID  uint32
+	backlog []byte        // frames not yet given to the stream
+	taken   chan struct{} // closed when the backlog is next taken; nil if nobody waits for that
+	writing bool
+}
+
+// newConn sends Hello and does not wait for the answer, which would cost every new sandbox a
+// round trip. An agent of another version ignores the calls that follow.
+func newConn(stream io.ReadWriteCloser) *conn {
+	c := &conn{stream: stream, dead: make(chan struct{}), calls: map[uint32]*Call{}}
+	hello := wire.Hello{Version: wire.Version, Nonce: rand.Uint64()}
+	c.post(wire.Frame{Kind: wire.KindHello, Body: wire.Encode(nil, &hello)})
+	go func() { c.fail(c.read(hello.Nonce)) }()
+	return c
+}
+
+func (c *conn) fail(cause error) {
+	c.mu.Lock()
+	first := c.err == nil
+	if first {
+		c.err, c.backlog = broken(cause), nil
+		close(c.dead)
+	}
+	c.mu.Unlock()
+	if first {
+		_ = c.stream.Close()
+	}
+}
+
+func (c *conn) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// post queues a small frame without waiting.
+func (c *conn) post(f wire.Frame) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queue(f)
+}
+
+// send queues a frame once the backlog has room.
+func (c *conn) send(ctx context.Context, f wire.Frame) error {
+	c.mu.Lock()
+	for len(c.backlog) >= maxBacklog {
+		if c.taken == nil {
+			c.taken = make(chan struct{})
+		}
+		taken := c.taken
+		c.mu.Unlock()
+		select {
+		case <-taken:
+		case <-c.dead:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		c.mu.Lock()
+	}
+	defer c.mu.Unlock()
+	c.queue(f)
+	return c.err
+}
+
+func (c *conn) queue(f wire.Frame) {
+	if c.err != nil {
+		return
+	}
+	if len(c.backlog) > 2*(wire.MaxFrame+maxBacklog) {
+		go c.fail(errors.New("the agent does not read"))
+		return
+	}
+	c.backlog = f.Append(c.backlog)
+	if !c.writing {
+		c.writing = true
+		go c.write()
+	}
+}
+
+// write empties the backlog. Callers do not write themselves, because one whose context ended
+// would have to leave half a frame behind.
+func (c *conn) write() {
+	for {
+		c.mu.Lock()
+		data := c.backlog
+		c.backlog, c.writing = nil, len(data) > 0
+		if c.taken != nil {
+			close(c.taken)
+			c.taken = nil
+		}
+		c.mu.Unlock()
+		if len(data) == 0 {
+			return
+		}
+		if _, err := c.stream.Write(data); err != nil {
+			c.fail(err)
+		}
+	}
+}
+
+func (c *conn) read(nonce uint64) error {
+	frames := wire.NewReader(c.stream)
+	for greeted := false; ; {
+		f, err := frames.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			// Not wrapped: a caller must not take it for the end of a file.
+			return errors.New("the agent hung up")
+		case err != nil:
+			return err
+		case greeted:
+			if err := c.deliver(f); err != nil {
+				return err
+			}
+		case f.Kind == wire.KindHello:
+			var hello wire.Hello
+			greeted = wire.Decode(f.Body, &hello) == nil && hello.Nonce == nonce
+			if greeted && hello.Version != wire.Version {
+				return fmt.Errorf("the agent speaks protocol version %d, and this node %d", hello.Version, wire.Version)
+			}
+		}
+	}
+}
+
+func (c *conn) deliver(f wire.Frame) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := c.calls[f.Call]
+	if call == nil {
+		return nil // it was canceled
+	}
+	switch f.Kind {
+	case wire.KindAck:
+		select {
+		case <-call.unacked:
+		default:
+		}
+	case wire.KindData:
+		if len(f.Body) > wire.MaxData || len(call.data) == cap(call.data) {
+			return errors.New("the agent sent more data than it may")
+		}
+		call.data <- f.Body
+	case wire.KindReply, wire.KindError:
+		delete(c.calls, f.Call)
+		call.last = f
+		close(call.data)
+		close(call.ended)
+	default:
+		return fmt.Errorf("the agent sent a frame of kind %d", f.Kind)
+	}
+	return nil
+}
+
+func (c *conn) open(ctx context.Context, body []byte) (*Call, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	call := &Call{
+		ctx: ctx, conn: c,
+		data:    make(chan []byte, wire.Window),
+		unacked: make(chan struct{}, wire.Window),
+		ended:   make(chan struct{}),
+	}
+	c.mu.Lock()
+	for call.id == 0 || c.calls[call.id] != nil {
+		c.lastID++
+		call.id = c.lastID
+	}
+	c.calls[call.id] = call
+	c.mu.Unlock()
+	if err := c.send(ctx, wire.Frame{Kind: wire.KindCall, Call: call.id, Body: body}); err != nil {
+		_ = call.Close()
+		return nil, err
+	}
+	return call, nil
+}
