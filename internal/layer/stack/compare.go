@@ -1,0 +1,86 @@
+package stack
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+)
+
+// Change is one path that differs between two trees.
+type Change struct {
+	Path string // absolute
+	// Old is nil if the path was added, and New is nil if it was deleted.
+	Old, New *Node
+	// Parent is the folder above, which may not have changed itself. It is nil directly under the root.
+	Parent *Change
+
+	written bool // by a Patch
+}
+
+// Compare visits what differs between two trees, each folder before its entries and those by name.
+// The trees must share their Readers, since a file is unchanged only if it is the very same inode.
+// A folder has changed only if its owner, mode or attributes have.
+//
+// Everything in an added or deleted folder is visited too, unless visit returns fs.SkipDir for it.
+func Compare(before, after *Tree, visit func(*Change) error) error {
+	return compareEntries(nil, "", before.root, after.root, visit)
+}
+
+func compareEntries(parent *Change, dir string, before, after *Node, visit func(*Change) error) error {
+	olds, err := before.Children()
+	if err != nil {
+		return err
+	}
+	news, err := after.Children()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for name, n := range news {
+		if !identical(olds[name], n) {
+			names = append(names, name)
+		}
+	}
+	for name := range olds {
+		if news[name] == nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+
+	for _, name := range names {
+		c := &Change{Path: dir + "/" + name, Old: olds[name], New: news[name], Parent: parent}
+		same, err := sameFolder(c.Old, c.New)
+		if err == nil && !same {
+			err = visit(c)
+		}
+		if err == nil {
+			err = compareEntries(c, c.Path, c.Old, c.New, visit)
+		}
+		if err != nil && !errors.Is(err, fs.SkipDir) {
+			return err
+		}
+	}
+	return nil
+}
+
+// identical reports whether two nodes are certainly the same, with all beneath them.
+func identical(a, b *Node) bool {
+	return a != nil && a.origin == b.origin && a.children == nil && b.children == nil
+}
+
+func sameFolder(a, b *Node) (bool, error) {
+	if !a.IsDir() || !b.IsDir() {
+		return false, nil
+	}
+	x, err := a.Inode()
+	if err != nil {
+		return false, err
+	}
+	y, err := b.Inode()
+	if err != nil {
+		return false, err
+	}
+	return x.Mode == y.Mode && x.UID == y.UID && x.GID == y.GID && maps.Equal(x.Xattrs, y.Xattrs), nil
+}
