@@ -1,0 +1,72 @@
+package dsec
+
+import (
+	"context"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+)
+
+// Change is a difference between a sandbox and its task layers.
+type Change = dsecv1.Change
+
+// Changes lists how the sandbox differs from its task layers, sorted by path.
+func (s *Sandbox) Changes(ctx context.Context) ([]*Change, error) {
+	res, err := call(ctx, s.client, api.Changes, &dsecv1.ChangesRequest{SandboxId: s.ID})
+	return res.GetChanges(), err
+}
+
+// Fork makes n copies of the sandbox. A container's copies have its files, not its processes.
+func (s *Sandbox) Fork(ctx context.Context, n int) ([]*Sandbox, error) {
+	return s.ForkWithKey(ctx, n, "")
+}
+
+// ForkWithKey is like Fork, and returns the same copies when it is repeated with its key.
+func (s *Sandbox) ForkWithKey(ctx context.Context, n int, key string) ([]*Sandbox, error) {
+	res, err := call(ctx, s.client, api.Fork, &dsecv1.ForkRequest{SandboxId: s.ID, Key: keyOr(key), Count: clamp(n)})
+	var boxes []*Sandbox
+	for _, info := range res.GetSandboxes() {
+		boxes = append(boxes, s.client.handle(info))
+	}
+	return boxes, err
+}
+
+// Snapshot saves the sandbox under a name that [Spec.Snapshot] restores, and returns the digest.
+func (s *Sandbox) Snapshot(ctx context.Context, name string) (string, error) {
+	res, err := call(ctx, s.client, api.Snapshot, &dsecv1.SnapshotRequest{SandboxId: s.ID, Name: name})
+	return res.GetDigest(), err
+}
+
+// PackDiff makes a layer of the sandbox's changes, less the excluded paths or globs, and returns
+// its digest.
+func (s *Sandbox) PackDiff(ctx context.Context, name string, exclude ...string) (string, error) {
+	res, err := call(ctx, s.client, api.PackDiff, &dsecv1.PackDiffRequest{SandboxId: s.ID, Name: name, Exclude: exclude})
+	return res.GetDigest(), err
+}
+
+// GradeOptions says what the grading sandbox is made of, beyond the task layers.
+type GradeOptions struct {
+	// Carry has globs of the changes to carry over.
+	Carry []string
+	// Layers are the grader's, and go on top.
+	Layers []string
+}
+
+// Grade is the outcome of [Sandbox.Grade].
+type Grade struct {
+	Result  *Result  `json:"result"`
+	Carried []string `json:"carried"`
+	LeftOut []string `json:"left_out"`
+}
+
+// Grade runs a command in a fresh sandbox that has the task layers, the changes that match, the
+// grader's layers and no network.
+func (s *Sandbox) Grade(ctx context.Context, command Command, options GradeOptions) (*Grade, error) {
+	res, err := call(ctx, s.client, api.Grade, &dsecv1.GradeRequest{
+		SandboxId: s.ID, Key: keyOr(command.Key), Command: command.message(), Carry: options.Carry, Layers: options.Layers,
+	})
+	if err != nil {
+		return nil, err
+	}
+	grade := res.GetGrade()
+	return &Grade{Result: newResult(grade.GetResult()), Carried: grade.GetCarried(), LeftOut: grade.GetLeftOut()}, nil
+}

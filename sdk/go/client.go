@@ -1,0 +1,120 @@
+package dsec
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	mathrand "math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+
+	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const (
+	dialTimeout   = 5 * time.Second
+	maxReplyBytes = 256 << 20
+)
+
+// Client talks to a dsec server or cluster.
+type Client struct {
+	gateways []api
+	current  atomic.Uint32 // indexes gateways, modulo their number
+	retry    time.Duration
+	http     *http.Transport // nil if the caller brought a transport
+}
+
+// api is one gateway. Its method expressions, such as api.Exec, name the calls.
+type api struct {
+	dsecv1connect.SandboxServiceClient
+	dsecv1connect.ProcessServiceClient
+	dsecv1connect.FileServiceClient
+	dsecv1connect.ImageServiceClient
+}
+
+func newAPI(rpc *connect.Client) api {
+	return api{
+		SandboxServiceClient: dsecv1connect.NewSandboxServiceClient(rpc),
+		ProcessServiceClient: dsecv1connect.NewProcessServiceClient(rpc),
+		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
+		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
+	}
+}
+
+// New returns a client. It makes no call.
+func New(config Config) (*Client, error) {
+	c := &Client{retry: cmp.Or(config.Retry, DefaultRetry)}
+	if config.Transport != nil {
+		c.gateways = []api{newAPI(connect.NewClient(config.Transport))}
+		return c, nil
+	}
+	config, err := config.complete(DefaultEnvFile)
+	if err != nil {
+		return nil, err
+	}
+	urls, err := splitURLs(config.URL)
+	if err != nil {
+		return nil, err
+	}
+	if strings.ContainsFunc(config.Token, unicode.IsControl) {
+		return nil, errorf(fault.InvalidArgument, "the token contains a control character")
+	}
+	// A command may be silent for hours, so only TCP's probes can tell that its gateway is gone.
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{
+		Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3,
+	}}
+	c.http = &http.Transport{
+		DialContext:         dialer.DialContext,
+		TLSClientConfig:     config.TLS,
+		TLSHandshakeTimeout: dialTimeout,
+		MaxIdleConnsPerHost: 1024,
+		IdleConnTimeout:     30 * time.Second,
+		DisableCompression:  true,
+	}
+	for _, url := range urls {
+		transport := connecthttp.NewTransport(bearer{c.http, "Bearer " + config.Token}, url,
+			connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(maxReplyBytes))
+		c.gateways = append(c.gateways, newAPI(connect.NewClient(transport)))
+	}
+	c.current.Store(mathrand.Uint32N(uint32(len(urls)))) // spreads clients over the gateways
+	return c, nil
+}
+
+// Close releases idle connections. Sandboxes go on running.
+func (c *Client) Close() {
+	if c.http != nil {
+		c.http.CloseIdleConnections()
+	}
+}
+
+// bearer adds the token to each request. It follows no redirect, which could lead the token away.
+type bearer struct {
+	transport     http.RoundTripper
+	authorization string
+}
+
+func (b bearer) Do(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", b.authorization)
+	return b.transport.RoundTrip(request)
+}
+
+// keyOr returns key, or a new one if it is empty.
+func keyOr(key string) string {
+	if key == "" {
+		return rand.Text()
+	}
+	return key
+}
+
+// cleanUpContext outlives ctx, for undoing work that ctx's end interrupted.
+func cleanUpContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+}
