@@ -8,6 +8,7 @@ export PYTHONPATH := $(CURDIR)/sdk/python/src:$(CURDIR)/sdk/python
 # Narrow a run with, for example: make test-go PKG=./test/e2e ARGS='-run Shell -v'
 PKG ?= ./...
 ARGS ?=
+KERNELS ?= 6.1 6.12
 
 .PHONY: build demo test test-go test-python test-lab lint
 .NOTPARALLEL:
@@ -28,6 +29,14 @@ test-go: build
 test-python: build
 	@scripts/setup base test
 	$(if $(wildcard sdk/python/tests),cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS))
+
+test-lab: PKG = ./test/e2e
+test-lab: ARGS = -run 'Conformance$$|Lab'
+test-lab: build
+	@scripts/setup base lab
+	for kernel in $(KERNELS); do \
+	  LAB_KERNEL=$$kernel go test -exec $(CURDIR)/test/lab/run -p 1 -timeout 20m $(PKG) $(ARGS) || exit; \
+	done
 
 lint:
 	@scripts/setup test tools
