@@ -1,0 +1,134 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/dsec-sandbox/dsec/internal/testenv"
+)
+
+// PID returns the id of the server's process.
+func (s *Server) PID() int { return s.cmd.Process.Pid }
+
+// Kill sends SIGKILL to the server alone, and waits until it has gone.
+func (s *Server) Kill(t testing.TB) {
+	t.Helper()
+	if s == shared.server {
+		t.Fatal("other tests use the shared server: kill one from harness.Start")
+	}
+	s.kill()
+}
+
+// Restart kills the server if it is running, and starts it on the same data folder and address.
+func (s *Server) Restart(t testing.TB) {
+	t.Helper()
+	s.Kill(t)
+	if err := s.start(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Down runs "dsec down" and fails the test if anything is left. Restart works afterwards.
+func (s *Server) Down(t testing.TB) {
+	t.Helper()
+	if err := s.down(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Helpers returns the ids of this server's processes that have word in their command line.
+func (s *Server) Helpers(t testing.TB, word string) []int {
+	t.Helper()
+	var pids []int
+	for id := range s.Inventory() {
+		if number, ok := strings.CutPrefix(id, "process "); ok {
+			cmdline, _ := os.ReadFile("/proc/" + number + "/cmdline")
+			if pid, _ := strconv.Atoi(number); strings.Contains(string(cmdline), word) {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	slices.Sort(pids)
+	return pids
+}
+
+// Inventory lists the server's processes, cgroups and loop devices, and those of its mounts that
+// have escaped its own namespace.
+func (s *Server) Inventory() testenv.Inventory {
+	if s.cgroup != nil {
+		return s.cgroup.Inventory(s.dir)
+	}
+	inv := testenv.TakeInventory()
+	maps.DeleteFunc(inv, func(id, _ string) bool {
+		_, old := s.before[id]
+		return old || strings.HasPrefix(id, "descriptor ") // those are the test's own
+	})
+	return inv
+}
+
+// Log returns all that the server has printed, across restarts.
+func (s *Server) Log() string {
+	text, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+	return string(text)
+}
+
+func (s *Server) logOnFailure(t testing.TB, from int) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the log of dsec %s:\n%s", s.opts.Role, tail(s.Log()[from:]))
+		}
+	})
+}
+
+func tail(log string) string { return log[max(0, len(log)-16<<10):] }
+
+func (s *Server) running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.cmd != nil
+	}
+}
+
+func (s *Server) kill() {
+	if s.running() {
+		_ = s.cmd.Process.Kill()
+		<-s.exited
+	}
+}
+
+func (s *Server) down() error {
+	if s.opts.Role == "gateway" {
+		s.kill()
+	} else if err := run(s.CLI("down", "--data", s.DataDir)); err != nil {
+		return fmt.Errorf("%w\n%s", err, tail(s.Log()))
+	}
+	// The kernel tears down namespaces and loop devices some time after their last user.
+	if err := testenv.Poll(testenv.Patience()/4, func() error { return s.Inventory().Since(nil) }); err != nil {
+		return fmt.Errorf("after dsec down, %w\n%s", err, tail(s.Log()))
+	}
+	return nil
+}
+
+func (s *Server) close() error {
+	var errs []error
+	if s.Client != nil {
+		s.Client.Close()
+	}
+	if s.cmd != nil {
+		errs = append(errs, s.down())
+		s.kill()
+	}
+	if s.cgroup != nil {
+		errs = append(errs, s.cgroup.Remove())
+	}
+	return errors.Join(append(errs, os.RemoveAll(s.dir))...)
+}
