@@ -86,6 +86,8 @@ type Usage struct {
 type Network interface {
 	// Dial connects to a TCP port on the sandbox's loopback.
 	Dial(ctx context.Context, port int) (net.Conn, error)
+	// Listen binds a TCP address on the sandbox's loopback.
+	Listen(ctx context.Context, address string) (net.Listener, error)
 	// ListenPacket binds a UDP address on the sandbox's loopback.
 	ListenPacket(ctx context.Context, address string) (net.PacketConn, error)
 	// Intercept accepts every TCP connection that the sandbox makes beyond loopback. A connection's

@@ -1,0 +1,51 @@
+// Package intercept steers every outgoing TCP connection of a network namespace to one listener.
+//
+// The namespace keeps only its loopback device, so nothing can leave it. A route makes every IPv4
+// address local, and a socket-lookup program hands connections for those addresses to the listener.
+// Unlike a socket bound to each granted port, that takes no port from the sandbox's own servers.
+//
+// The package does without net, so that a guest's agent can link it.
+package intercept
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// Self is the sandbox's own address, from the range set aside for benchmarks (RFC 2544). Without
+// one, getaddrinfo concludes that the machine has no IPv4. Connections to it are left alone.
+var Self = [4]byte{198, 18, 0, 1}
+
+const backlog = 1024
+
+// Listen starts intercepting in the calling thread's network namespace. The local address of each
+// accepted connection is the one that its client asked for. Closing link ends the interception.
+func Listen() (listener, link int, err error) {
+	if err := routeEverythingLocally(); err != nil {
+		return -1, -1, err
+	}
+	listener, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return -1, -1, fmt.Errorf("open a socket: %w", err)
+	}
+	if link, err = listenAndSteer(listener); err != nil {
+		_ = unix.Close(listener)
+		return -1, -1, err
+	}
+	return listener, link, nil
+}
+
+func listenAndSteer(listener int) (link int, err error) {
+	// Accepted sockets inherit this, and would otherwise keep the sandbox from binding their port.
+	if err := unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+		return -1, fmt.Errorf("set SO_REUSEADDR: %w", err)
+	}
+	if err := unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 53}}); err != nil {
+		return -1, fmt.Errorf("bind to loopback: %w", err)
+	}
+	if err := unix.Listen(listener, backlog); err != nil {
+		return -1, fmt.Errorf("listen: %w", err)
+	}
+	return steer(listener)
+}

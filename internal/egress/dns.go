@@ -1,0 +1,96 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+)
+
+const (
+	// resolverAddr is the name server in every sandbox's resolv.conf.
+	resolverAddr = "127.0.0.53:53"
+
+	answerTTL     = 5 // seconds
+	lookupTimeout = 4 * time.Second
+	maxLookups    = 32 // under way at once, for one sandbox
+	maxQuerySize  = 512
+)
+
+func (p *Proxy) serveDNS(conn net.PacketConn) {
+	slots := make(chan struct{}, maxLookups)
+	for p.pace.Wait(p.ctx) == nil {
+		query := make([]byte, maxQuerySize)
+		n, client, err := conn.ReadFrom(query)
+		if err != nil {
+			return
+		}
+		slots <- struct{}{}
+		p.tasks.Go(func() {
+			defer func() { <-slots }()
+			if reply := p.answer(query[:n]); reply != nil {
+				_, _ = conn.WriteTo(reply, client) // a client that has gone needs no answer
+			}
+		})
+	}
+}
+
+// answer returns the reply to a query, or nil for what is not one.
+func (p *Proxy) answer(query []byte) []byte {
+	var parser dnsmessage.Parser
+	header, err := parser.Start(query)
+	if err != nil || header.Response {
+		return nil
+	}
+	reply := dnsmessage.Message{Header: dnsmessage.Header{
+		ID: header.ID, Response: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true,
+		RCode: dnsmessage.RCodeFormatError,
+	}}
+	if question, err := parser.Question(); err == nil {
+		name := canonicalName(question.Name.String())
+		reply.Questions = []dnsmessage.Question{question}
+		reply.RCode = p.lookUp(name, question.Type)
+		if reply.RCode == dnsmessage.RCodeSuccess && question.Type == dnsmessage.TypeA {
+			reply.Answers = []dnsmessage.Resource{{
+				Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: answerTTL},
+				Body:   &dnsmessage.AResource{A: p.names.address(name).As4()},
+			}}
+		}
+	}
+	packed, err := reply.Pack()
+	if err != nil {
+		return nil
+	}
+	return packed
+}
+
+// lookUp decides whether a name exists for this sandbox. A name that is not granted never leaves
+// the node, since a query can carry data to whoever runs its zone.
+func (p *Proxy) lookUp(name string, kind dnsmessage.Type) dnsmessage.RCode {
+	if !validName(name) || strings.HasSuffix(name, ".arpa") {
+		return dnsmessage.RCodeNameError
+	}
+	granted, public := p.policy.Load().resolves(name)
+	if !granted {
+		p.report(Event{Kind: LookupRefused, Target: name, Reason: reasonNotGranted})
+		return dnsmessage.RCodeNameError
+	}
+	if !public || kind != dnsmessage.TypeA {
+		return dnsmessage.RCodeSuccess
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, lookupTimeout)
+	defer cancel()
+	var failure *net.DNSError
+	switch _, err := p.config.Resolver.LookupNetIP(ctx, "ip", name+"."); {
+	case err == nil:
+		return dnsmessage.RCodeSuccess
+	case errors.As(err, &failure) && failure.IsNotFound:
+		return dnsmessage.RCodeNameError
+	default:
+		p.report(Event{Kind: Unreachable, Target: name, Reason: "the node could not look it up"})
+		return dnsmessage.RCodeServerFailure
+	}
+}
