@@ -171,3 +171,10 @@ func (t *Table[T]) Delete(ctx context.Context, key string) error {
 	}
 	return t.await(ctx, resp.Header.Revision)
 }
+
+// Len counts the records in memory.
+func (t *Table[T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.rows)
+}
