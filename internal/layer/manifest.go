@@ -8,14 +8,12 @@
 package layer
 
 import (
-	"bytes"
 	"context"
 	_ "crypto/sha256" // for go-digest
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 
@@ -30,7 +28,7 @@ const (
 	PackChunks = 512
 
 	formatVersion    = 1
-	maxManifestBytes = 64 << 20
+	maxManifestBytes = 16 << 20
 	maxLayerBytes    = 4 << 40
 )
 
@@ -57,7 +55,6 @@ type Manifest struct {
 	Digest   digest.Digest
 	Size     int64    // of the EROFS image
 	Metadata []Extent // what is fetched before the layer is mounted
-	Implied  []string // folders that the layer's source only implied
 
 	packs   []digest.Digest
 	encoded []byte
@@ -68,8 +65,6 @@ type storedManifest struct {
 	Size     int64           `json:"size"`
 	Metadata []Extent        `json:"metadata"`
 	Packs    []digest.Digest `json:"packs"`
-	// Paths need not be UTF-8, so they are bytes, each ended by a NUL.
-	Implied []byte `json:"implied,omitempty"`
 }
 
 // Chunks is the number of chunks in the layer.
@@ -85,16 +80,9 @@ func (m *Manifest) Span(first, end int) Extent {
 func (m *Manifest) Bytes() []byte { return m.encoded }
 
 func newManifest(image Image, packs []digest.Digest) (*Manifest, error) {
-	stored := storedManifest{Version: formatVersion, Size: image.Size, Metadata: image.Metadata, Packs: packs}
-	for _, path := range image.Implied {
-		stored.Implied = append(append(stored.Implied, path...), 0)
-	}
-	data, err := json.Marshal(stored)
+	data, err := json.Marshal(storedManifest{Version: formatVersion, Size: image.Size, Metadata: image.Metadata, Packs: packs})
 	if err != nil {
 		return nil, err
-	}
-	if len(data) > maxManifestBytes {
-		return nil, fault.InvalidArgument.Errorf("the layer implies %d folders, too many for a manifest of %d MiB", len(image.Implied), maxManifestBytes>>20)
 	}
 	return ParseManifest(digest.FromBytes(data), data)
 }
@@ -118,9 +106,6 @@ func ParseManifest(d digest.Digest, data []byte) (*Manifest, error) {
 	}
 	if !valid {
 		return nil, fmt.Errorf("layer %s: malformed manifest", d)
-	}
-	if len(stored.Implied) > 0 {
-		m.Implied = strings.Split(string(bytes.TrimSuffix(stored.Implied, []byte{0})), "\x00")
 	}
 	return m, nil
 }

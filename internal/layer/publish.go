@@ -22,8 +22,6 @@ type Image struct {
 	// Files is where the data of each file of ChunkSize or more is. Read-ahead follows a file to
 	// its end and no further. It may be empty.
 	Files []Extent
-	// Implied lists the folders that the source only implied.
-	Implied []string
 }
 
 // Publish stores an image and returns its digest. Collection spares the layer for LeaseTTL, in
@@ -37,17 +35,8 @@ func Publish(ctx context.Context, s store.Store, image Image) (digest.Digest, er
 // Publish stores an image, holds it, and returns its digest. The manifest goes last, so a layer is
 // whole or absent. Publishing a layer again rewrites it, which mends any damage.
 func (l *Lease) Publish(ctx context.Context, image Image) (digest.Digest, error) {
-	m, err := l.PublishManifest(ctx, image)
-	if err != nil {
-		return "", err
-	}
-	return m.Digest, nil
-}
-
-// PublishManifest is Publish for a caller that wants the whole manifest.
-func (l *Lease) PublishManifest(ctx context.Context, image Image) (*Manifest, error) {
 	if image.Size <= 0 || image.Size > maxLayerBytes {
-		return nil, fault.InvalidArgument.Errorf("a layer of %d bytes: the limit is %d GiB", image.Size, maxLayerBytes>>30)
+		return "", fault.InvalidArgument.Errorf("a layer of %d bytes: the limit is %d GiB", image.Size, maxLayerBytes>>30)
 	}
 	p := packer{image: image}
 	m, err := p.describe(ctx)
@@ -61,9 +50,9 @@ func (l *Lease) PublishManifest(ctx context.Context, image Image) (*Manifest, er
 		err = store.Write(ctx, l.store, manifestKey(m.Digest), m.Bytes())
 	}
 	if err != nil {
-		return nil, fmt.Errorf("publish layer: %w", err)
+		return "", fmt.Errorf("publish layer: %w", err)
 	}
-	return m, nil
+	return m.Digest, nil
 }
 
 // packer turns an image into packs, in two passes: the keys depend on the hashes.
@@ -139,4 +128,3 @@ func (p *packer) upload(ctx context.Context, s store.Store, m *Manifest) error {
 	}
 	return nil
 }
-

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 
@@ -22,8 +23,8 @@ type Reader struct {
 }
 
 type indexSlot struct {
-	mu    sync.Mutex // guards index, and is held while fetching it so that fetches merge
-	index *packIndex
+	fetching sync.Mutex // held while fetching the index, so that fetches merge
+	index    atomic.Pointer[packIndex]
 }
 
 // Open reads a layer's manifest and returns its Reader.
@@ -49,7 +50,7 @@ func (r *Reader) ReadChunks(ctx context.Context, dst []byte, first, end int) err
 		err := r.readInPack(ctx, dst[:n], first, stop)
 		if errors.Is(err, ErrCorrupt) {
 			// The damage may have happened on the way, or another compressor has rewritten the pack.
-			r.forgetIndex(first / PackChunks)
+			r.indexes[first/PackChunks].index.Store(nil)
 			err = r.readInPack(ctx, dst[:n], first, stop)
 		}
 		if err != nil {
@@ -91,45 +92,41 @@ func (r *Reader) readInPack(ctx context.Context, dst []byte, first, end int) err
 	return nil
 }
 
-// Verify reports whether data is the given chunk.
-func (r *Reader) Verify(ctx context.Context, chunk int, data []byte) (bool, error) {
+// Verify reports whether data can be shown to be the given chunk.
+func (r *Reader) Verify(ctx context.Context, chunk int, data []byte) bool {
 	index, err := r.index(ctx, chunk/PackChunks)
-	return err == nil && index.matches(chunk%PackChunks, data), err
+	return err == nil && index.matches(chunk%PackChunks, data)
 }
 
 // FileEnd returns the chunk after the last one of the large file that fills chunk, looking no
-// further than limit. Where there is no such file, that is the next chunk.
-func (r *Reader) FileEnd(ctx context.Context, chunk, limit int) (int, error) {
+// further than limit. Where there is no such file, that is the next chunk. It never waits: it knows
+// only the packs that have been read from.
+func (r *Reader) FileEnd(chunk, limit int) int {
 	for limit = min(limit, r.Chunks()); chunk+1 < limit; chunk++ {
-		index, err := r.index(ctx, chunk/PackChunks)
-		if err != nil || !index.continues[chunk%PackChunks] {
-			return chunk + 1, err
+		if index := r.indexes[chunk/PackChunks].index.Load(); index == nil || !index.continues[chunk%PackChunks] {
+			break
 		}
 	}
-	return chunk + 1, nil
+	return chunk + 1
 }
 
 func (r *Reader) index(ctx context.Context, pack int) (*packIndex, error) {
 	slot := &r.indexes[pack]
-	slot.mu.Lock()
-	defer slot.mu.Unlock()
-	if slot.index == nil {
-		data := make([]byte, min(PackChunks, r.Chunks()-pack*PackChunks)*indexEntryBytes)
-		if err := r.fetch(ctx, pack, data, 0); err != nil {
-			return nil, err
-		}
-		if slot.index = parseIndex(data, r.packs[pack]); slot.index == nil {
-			return nil, r.damaged("the index of pack", pack)
-		}
+	slot.fetching.Lock()
+	defer slot.fetching.Unlock()
+	if index := slot.index.Load(); index != nil {
+		return index, nil
 	}
-	return slot.index, nil
-}
-
-func (r *Reader) forgetIndex(pack int) {
-	slot := &r.indexes[pack]
-	slot.mu.Lock()
-	defer slot.mu.Unlock()
-	slot.index = nil
+	data := make([]byte, min(PackChunks, r.Chunks()-pack*PackChunks)*indexEntryBytes)
+	if err := r.fetch(ctx, pack, data, 0); err != nil {
+		return nil, err
+	}
+	index := parseIndex(data, r.packs[pack])
+	if index == nil {
+		return nil, r.damaged("the index of pack", pack)
+	}
+	slot.index.Store(index)
+	return index, nil
 }
 
 func (r *Reader) fetch(ctx context.Context, pack int, dst []byte, offset int64) error {

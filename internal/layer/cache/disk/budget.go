@@ -1,0 +1,27 @@
+package disk
+
+import "sync"
+
+// Budget keeps a Dir within a limit, without scanning it after every write. Each scan leaves room
+// for what may be written before the next.
+type Budget struct {
+	Dir Dir
+	// Shed, if set, is asked to free bytes from layers that are in use.
+	Shed func(bytes int64)
+
+	mu   sync.Mutex // guards room, and is held while trimming so that writers wait
+	room int64
+}
+
+// Reserve makes room for n more bytes in a cache of at most limit bytes.
+func (b *Budget) Reserve(n, limit int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.room -= n; b.room >= 0 {
+		return
+	}
+	b.room = min(limit/16, 256<<20)
+	if excess := b.Dir.Trim(limit - b.room - n); excess > 0 && b.Shed != nil {
+		b.Shed(excess)
+	}
+}

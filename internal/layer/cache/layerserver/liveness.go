@@ -1,0 +1,91 @@
+package layerserver
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/layer/cache/disk"
+)
+
+// Epoch names one run of the server. It is never zero.
+//
+// A server holds POSIX locks on two bytes of the lock file: byte 0, which keeps a second server
+// out, and the byte at its epoch. Linux drops a dying process's POSIX locks before it releases its
+// files, /dev/fuse among them, so no read can fail from a server's death while it still looks
+// alive. A socket, a pidfd or flock would tell too late.
+type Epoch int64
+
+func lockByte(offset Epoch) *unix.Flock_t {
+	return &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(offset), Len: 1}
+}
+
+// takeLocks locks through a raw descriptor, which stays open until the process ends.
+func takeLocks(dir disk.Dir) (Epoch, error) {
+	fd, err := unix.Open(dir.Path(lockName), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return 0, fmt.Errorf("open %s: %w", dir.Path(lockName), err)
+	}
+	if err := unix.FcntlFlock(uintptr(fd), unix.F_SETLK, lockByte(0)); err != nil {
+		return 0, fmt.Errorf("another layer server is using %s: %w", dir, err)
+	}
+	epoch := Epoch(2 + rand.Int64N(1<<62))
+	return epoch, unix.FcntlFlock(uintptr(fd), unix.F_SETLK, lockByte(epoch))
+}
+
+// holder returns the process that holds the byte at offset. Its pid is 0 in another PID namespace.
+func holder(lock *os.File, offset Epoch) (pid int, held bool) {
+	query := lockByte(offset)
+	err := unix.FcntlFlock(lock.Fd(), unix.F_GETLK, query)
+	return int(query.Pid), err == nil && query.Type != unix.F_UNLCK
+}
+
+// Stop ends the server of a cache folder, if one is running, and waits until it has gone.
+func Stop(dir disk.Dir) error {
+	lock, err := os.Open(dir.Path(lockName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	pid, held := holder(lock, 0)
+	if !held {
+		return nil
+	}
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err == nil {
+		defer unix.Close(pidfd)
+	}
+	// Asking again shows that the pid was not reused before it was opened.
+	if again, held := holder(lock, 0); !held || again != pid {
+		return nil
+	}
+	if err == nil {
+		err = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0)
+	}
+	if err == nil {
+		err = awaitExit(pidfd)
+	}
+	if err != nil {
+		return fmt.Errorf("stop the layer server (pid %d): %w", pid, err)
+	}
+	return nil
+}
+
+func awaitExit(pidfd int) error {
+	const timeoutMS = 30_000
+	for {
+		switch n, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, timeoutMS); {
+		case errors.Is(err, unix.EINTR):
+		case n == 0:
+			return os.ErrDeadlineExceeded
+		default:
+			return err
+		}
+	}
+}
