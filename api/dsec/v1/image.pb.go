@@ -29,13 +29,15 @@ type Image struct {
 	// "image", "layer" or "snapshot".
 	Kind   string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Digest string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Bottom to top.
+	// Bottom to top. ListImages leaves them out.
 	Layers []string `protobuf:"bytes,4,rep,name=layers,proto3" json:"layers,omitempty"`
 	// Uncompressed.
 	Size      int64                  `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// The OCI config, as JSON. Only Inspect fills it in.
-	Config        string `protobuf:"bytes,7,opt,name=config,proto3" json:"config,omitempty"`
+	// The OCI config, as JSON. ListImages leaves it out.
+	Config string `protobuf:"bytes,7,opt,name=config,proto3" json:"config,omitempty"`
+	// Where it came from: a registry reference or a sandbox's id.
+	Source        string `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +117,13 @@ func (x *Image) GetCreatedAt() *timestamppb.Timestamp {
 func (x *Image) GetConfig() string {
 	if x != nil {
 		return x.Config
+	}
+	return ""
+}
+
+func (x *Image) GetSource() string {
+	if x != nil {
+		return x.Source
 	}
 	return ""
 }
@@ -488,16 +497,133 @@ func (x *Progress) GetTotal() int64 {
 	return 0
 }
 
-type ExportRequest struct {
+type ComposeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The image to start from. Empty is none.
+	Base string `protobuf:"bytes,2,opt,name=base,proto3" json:"base,omitempty"`
+	// Bottom to top.
+	Layers []string `protobuf:"bytes,3,rep,name=layers,proto3" json:"layers,omitempty"`
+	// The OCI config, as JSON. Empty keeps the base's.
+	Config        string `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ComposeRequest) Reset() {
+	*x = ComposeRequest{}
+	mi := &file_dsec_v1_image_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ComposeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ComposeRequest) ProtoMessage() {}
+
+func (x *ComposeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dsec_v1_image_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ComposeRequest.ProtoReflect.Descriptor instead.
+func (*ComposeRequest) Descriptor() ([]byte, []int) {
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ComposeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ComposeRequest) GetBase() string {
+	if x != nil {
+		return x.Base
+	}
+	return ""
+}
+
+func (x *ComposeRequest) GetLayers() []string {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
+
+func (x *ComposeRequest) GetConfig() string {
+	if x != nil {
+		return x.Config
+	}
+	return ""
+}
+
+type ComposeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Image         *Image                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ComposeResponse) Reset() {
+	*x = ComposeResponse{}
+	mi := &file_dsec_v1_image_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ComposeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ComposeResponse) ProtoMessage() {}
+
+func (x *ComposeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dsec_v1_image_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ComposeResponse.ProtoReflect.Descriptor instead.
+func (*ComposeResponse) Descriptor() ([]byte, []int) {
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ComposeResponse) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+type ExportRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Needed only where several kinds have the name.
+	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[7]
+	mi := &file_dsec_v1_image_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +635,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[7]
+	mi := &file_dsec_v1_image_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,12 +648,19 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{7}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ExportRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *ExportRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
 	}
 	return ""
 }
@@ -541,7 +674,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[8]
+	mi := &file_dsec_v1_image_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +686,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[8]
+	mi := &file_dsec_v1_image_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +699,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{8}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ExportResponse) GetData() []byte {
@@ -589,7 +722,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[9]
+	mi := &file_dsec_v1_image_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +734,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[9]
+	mi := &file_dsec_v1_image_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +747,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{9}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListImagesRequest) GetKind() string {
@@ -655,7 +788,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[10]
+	mi := &file_dsec_v1_image_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +800,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[10]
+	mi := &file_dsec_v1_image_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +813,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{10}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -698,15 +831,17 @@ func (x *ListImagesResponse) GetNextPageToken() string {
 }
 
 type InspectRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Needed only where several kinds have the name.
+	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[11]
+	mi := &file_dsec_v1_image_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +853,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[11]
+	mi := &file_dsec_v1_image_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,12 +866,19 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{11}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *InspectRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *InspectRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
 	}
 	return ""
 }
@@ -750,7 +892,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[12]
+	mi := &file_dsec_v1_image_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +904,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[12]
+	mi := &file_dsec_v1_image_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +917,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{12}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InspectResponse) GetImage() *Image {
@@ -786,16 +928,18 @@ func (x *InspectResponse) GetImage() *Image {
 }
 
 type TagRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Name   string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Needed only where several kinds have the name.
+	Kind          string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TagRequest) Reset() {
 	*x = TagRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[13]
+	mi := &file_dsec_v1_image_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +951,7 @@ func (x *TagRequest) String() string {
 func (*TagRequest) ProtoMessage() {}
 
 func (x *TagRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[13]
+	mi := &file_dsec_v1_image_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +964,7 @@ func (x *TagRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagRequest.ProtoReflect.Descriptor instead.
 func (*TagRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{13}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TagRequest) GetSource() string {
@@ -837,6 +981,13 @@ func (x *TagRequest) GetName() string {
 	return ""
 }
 
+func (x *TagRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
 type TagResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Image         *Image                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
@@ -846,7 +997,7 @@ type TagResponse struct {
 
 func (x *TagResponse) Reset() {
 	*x = TagResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[14]
+	mi := &file_dsec_v1_image_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +1009,7 @@ func (x *TagResponse) String() string {
 func (*TagResponse) ProtoMessage() {}
 
 func (x *TagResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[14]
+	mi := &file_dsec_v1_image_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +1022,7 @@ func (x *TagResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagResponse.ProtoReflect.Descriptor instead.
 func (*TagResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{14}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TagResponse) GetImage() *Image {
@@ -882,15 +1033,17 @@ func (x *TagResponse) GetImage() *Image {
 }
 
 type UntagRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Needed only where several kinds have the name.
+	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UntagRequest) Reset() {
 	*x = UntagRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[15]
+	mi := &file_dsec_v1_image_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1055,7 @@ func (x *UntagRequest) String() string {
 func (*UntagRequest) ProtoMessage() {}
 
 func (x *UntagRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[15]
+	mi := &file_dsec_v1_image_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,12 +1068,19 @@ func (x *UntagRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UntagRequest.ProtoReflect.Descriptor instead.
 func (*UntagRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{15}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UntagRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *UntagRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
 	}
 	return ""
 }
@@ -933,7 +1093,7 @@ type UntagResponse struct {
 
 func (x *UntagResponse) Reset() {
 	*x = UntagResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[16]
+	mi := &file_dsec_v1_image_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1105,7 @@ func (x *UntagResponse) String() string {
 func (*UntagResponse) ProtoMessage() {}
 
 func (x *UntagResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[16]
+	mi := &file_dsec_v1_image_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1118,7 @@ func (x *UntagResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UntagResponse.ProtoReflect.Descriptor instead.
 func (*UntagResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{16}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{18}
 }
 
 type CollectRequest struct {
@@ -970,7 +1130,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_dsec_v1_image_proto_msgTypes[17]
+	mi := &file_dsec_v1_image_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1142,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[17]
+	mi := &file_dsec_v1_image_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1155,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{17}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CollectRequest) GetDryRun() bool {
@@ -1015,7 +1175,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_dsec_v1_image_proto_msgTypes[18]
+	mi := &file_dsec_v1_image_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1187,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_image_proto_msgTypes[18]
+	mi := &file_dsec_v1_image_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1200,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_image_proto_rawDescGZIP(), []int{18}
+	return file_dsec_v1_image_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CollectResponse) GetLayers() int64 {
@@ -1061,7 +1221,7 @@ var File_dsec_v1_image_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x13dsec/v1/image.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc6\x01\n" +
+	"\x13dsec/v1/image.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x01\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -1070,7 +1230,8 @@ const file_dsec_v1_image_proto_rawDesc = "" +
 	"\x04size\x18\x05 \x01(\x03R\x04size\x129\n" +
 	"\n" +
 	"created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x16\n" +
-	"\x06config\x18\a \x01(\tR\x06config\"v\n" +
+	"\x06config\x18\a \x01(\tR\x06config\x12\x16\n" +
+	"\x06source\x18\b \x01(\tR\x06source\"v\n" +
 	"\rImportRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x0e\n" +
@@ -1094,9 +1255,17 @@ const file_dsec_v1_image_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04item\x18\x01 \x01(\tR\x04item\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\x03R\x04done\x12\x14\n" +
-	"\x05total\x18\x03 \x01(\x03R\x05total\"#\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total\"h\n" +
+	"\x0eComposeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04base\x18\x02 \x01(\tR\x04base\x12\x16\n" +
+	"\x06layers\x18\x03 \x03(\tR\x06layers\x12\x16\n" +
+	"\x06config\x18\x04 \x01(\tR\x06config\"7\n" +
+	"\x0fComposeResponse\x12$\n" +
+	"\x05image\x18\x01 \x01(\v2\x0e.dsec.v1.ImageR\x05image\"7\n" +
 	"\rExportRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"$\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\"$\n" +
 	"\x0eExportResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"{\n" +
 	"\x11ListImagesRequest\x12\x12\n" +
@@ -1107,28 +1276,32 @@ const file_dsec_v1_image_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"d\n" +
 	"\x12ListImagesResponse\x12&\n" +
 	"\x06images\x18\x01 \x03(\v2\x0e.dsec.v1.ImageR\x06images\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"$\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"8\n" +
 	"\x0eInspectRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"7\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\"7\n" +
 	"\x0fInspectResponse\x12$\n" +
-	"\x05image\x18\x01 \x01(\v2\x0e.dsec.v1.ImageR\x05image\"8\n" +
+	"\x05image\x18\x01 \x01(\v2\x0e.dsec.v1.ImageR\x05image\"L\n" +
 	"\n" +
 	"TagRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"3\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\"3\n" +
 	"\vTagResponse\x12$\n" +
-	"\x05image\x18\x01 \x01(\v2\x0e.dsec.v1.ImageR\x05image\"\"\n" +
+	"\x05image\x18\x01 \x01(\v2\x0e.dsec.v1.ImageR\x05image\"6\n" +
 	"\fUntagRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x0f\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\"\x0f\n" +
 	"\rUntagResponse\")\n" +
 	"\x0eCollectRequest\x12\x17\n" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"?\n" +
 	"\x0fCollectResponse\x12\x16\n" +
 	"\x06layers\x18\x01 \x01(\x03R\x06layers\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x03R\x05bytes2\xec\x03\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes2\xaa\x04\n" +
 	"\fImageService\x12;\n" +
 	"\x06Import\x12\x16.dsec.v1.ImportRequest\x1a\x17.dsec.v1.ImportResponse(\x01\x125\n" +
-	"\x04Pull\x12\x14.dsec.v1.PullRequest\x1a\x15.dsec.v1.PullResponse0\x01\x12;\n" +
+	"\x04Pull\x12\x14.dsec.v1.PullRequest\x1a\x15.dsec.v1.PullResponse0\x01\x12<\n" +
+	"\aCompose\x12\x17.dsec.v1.ComposeRequest\x1a\x18.dsec.v1.ComposeResponse\x12;\n" +
 	"\x06Export\x12\x16.dsec.v1.ExportRequest\x1a\x17.dsec.v1.ExportResponse0\x01\x12E\n" +
 	"\n" +
 	"ListImages\x12\x1a.dsec.v1.ListImagesRequest\x1a\x1b.dsec.v1.ListImagesResponse\x12<\n" +
@@ -1149,7 +1322,7 @@ func file_dsec_v1_image_proto_rawDescGZIP() []byte {
 	return file_dsec_v1_image_proto_rawDescData
 }
 
-var file_dsec_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_dsec_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_dsec_v1_image_proto_goTypes = []any{
 	(*Image)(nil),                 // 0: dsec.v1.Image
 	(*ImportRequest)(nil),         // 1: dsec.v1.ImportRequest
@@ -1158,50 +1331,55 @@ var file_dsec_v1_image_proto_goTypes = []any{
 	(*RegistryAuth)(nil),          // 4: dsec.v1.RegistryAuth
 	(*PullResponse)(nil),          // 5: dsec.v1.PullResponse
 	(*Progress)(nil),              // 6: dsec.v1.Progress
-	(*ExportRequest)(nil),         // 7: dsec.v1.ExportRequest
-	(*ExportResponse)(nil),        // 8: dsec.v1.ExportResponse
-	(*ListImagesRequest)(nil),     // 9: dsec.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),    // 10: dsec.v1.ListImagesResponse
-	(*InspectRequest)(nil),        // 11: dsec.v1.InspectRequest
-	(*InspectResponse)(nil),       // 12: dsec.v1.InspectResponse
-	(*TagRequest)(nil),            // 13: dsec.v1.TagRequest
-	(*TagResponse)(nil),           // 14: dsec.v1.TagResponse
-	(*UntagRequest)(nil),          // 15: dsec.v1.UntagRequest
-	(*UntagResponse)(nil),         // 16: dsec.v1.UntagResponse
-	(*CollectRequest)(nil),        // 17: dsec.v1.CollectRequest
-	(*CollectResponse)(nil),       // 18: dsec.v1.CollectResponse
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*ComposeRequest)(nil),        // 7: dsec.v1.ComposeRequest
+	(*ComposeResponse)(nil),       // 8: dsec.v1.ComposeResponse
+	(*ExportRequest)(nil),         // 9: dsec.v1.ExportRequest
+	(*ExportResponse)(nil),        // 10: dsec.v1.ExportResponse
+	(*ListImagesRequest)(nil),     // 11: dsec.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 12: dsec.v1.ListImagesResponse
+	(*InspectRequest)(nil),        // 13: dsec.v1.InspectRequest
+	(*InspectResponse)(nil),       // 14: dsec.v1.InspectResponse
+	(*TagRequest)(nil),            // 15: dsec.v1.TagRequest
+	(*TagResponse)(nil),           // 16: dsec.v1.TagResponse
+	(*UntagRequest)(nil),          // 17: dsec.v1.UntagRequest
+	(*UntagResponse)(nil),         // 18: dsec.v1.UntagResponse
+	(*CollectRequest)(nil),        // 19: dsec.v1.CollectRequest
+	(*CollectResponse)(nil),       // 20: dsec.v1.CollectResponse
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_dsec_v1_image_proto_depIdxs = []int32{
-	19, // 0: dsec.v1.Image.created_at:type_name -> google.protobuf.Timestamp
+	21, // 0: dsec.v1.Image.created_at:type_name -> google.protobuf.Timestamp
 	0,  // 1: dsec.v1.ImportResponse.image:type_name -> dsec.v1.Image
 	4,  // 2: dsec.v1.PullRequest.auth:type_name -> dsec.v1.RegistryAuth
 	6,  // 3: dsec.v1.PullResponse.progress:type_name -> dsec.v1.Progress
 	0,  // 4: dsec.v1.PullResponse.image:type_name -> dsec.v1.Image
-	0,  // 5: dsec.v1.ListImagesResponse.images:type_name -> dsec.v1.Image
-	0,  // 6: dsec.v1.InspectResponse.image:type_name -> dsec.v1.Image
-	0,  // 7: dsec.v1.TagResponse.image:type_name -> dsec.v1.Image
-	1,  // 8: dsec.v1.ImageService.Import:input_type -> dsec.v1.ImportRequest
-	3,  // 9: dsec.v1.ImageService.Pull:input_type -> dsec.v1.PullRequest
-	7,  // 10: dsec.v1.ImageService.Export:input_type -> dsec.v1.ExportRequest
-	9,  // 11: dsec.v1.ImageService.ListImages:input_type -> dsec.v1.ListImagesRequest
-	11, // 12: dsec.v1.ImageService.Inspect:input_type -> dsec.v1.InspectRequest
-	13, // 13: dsec.v1.ImageService.Tag:input_type -> dsec.v1.TagRequest
-	15, // 14: dsec.v1.ImageService.Untag:input_type -> dsec.v1.UntagRequest
-	17, // 15: dsec.v1.ImageService.Collect:input_type -> dsec.v1.CollectRequest
-	2,  // 16: dsec.v1.ImageService.Import:output_type -> dsec.v1.ImportResponse
-	5,  // 17: dsec.v1.ImageService.Pull:output_type -> dsec.v1.PullResponse
-	8,  // 18: dsec.v1.ImageService.Export:output_type -> dsec.v1.ExportResponse
-	10, // 19: dsec.v1.ImageService.ListImages:output_type -> dsec.v1.ListImagesResponse
-	12, // 20: dsec.v1.ImageService.Inspect:output_type -> dsec.v1.InspectResponse
-	14, // 21: dsec.v1.ImageService.Tag:output_type -> dsec.v1.TagResponse
-	16, // 22: dsec.v1.ImageService.Untag:output_type -> dsec.v1.UntagResponse
-	18, // 23: dsec.v1.ImageService.Collect:output_type -> dsec.v1.CollectResponse
-	16, // [16:24] is the sub-list for method output_type
-	8,  // [8:16] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	0,  // 5: dsec.v1.ComposeResponse.image:type_name -> dsec.v1.Image
+	0,  // 6: dsec.v1.ListImagesResponse.images:type_name -> dsec.v1.Image
+	0,  // 7: dsec.v1.InspectResponse.image:type_name -> dsec.v1.Image
+	0,  // 8: dsec.v1.TagResponse.image:type_name -> dsec.v1.Image
+	1,  // 9: dsec.v1.ImageService.Import:input_type -> dsec.v1.ImportRequest
+	3,  // 10: dsec.v1.ImageService.Pull:input_type -> dsec.v1.PullRequest
+	7,  // 11: dsec.v1.ImageService.Compose:input_type -> dsec.v1.ComposeRequest
+	9,  // 12: dsec.v1.ImageService.Export:input_type -> dsec.v1.ExportRequest
+	11, // 13: dsec.v1.ImageService.ListImages:input_type -> dsec.v1.ListImagesRequest
+	13, // 14: dsec.v1.ImageService.Inspect:input_type -> dsec.v1.InspectRequest
+	15, // 15: dsec.v1.ImageService.Tag:input_type -> dsec.v1.TagRequest
+	17, // 16: dsec.v1.ImageService.Untag:input_type -> dsec.v1.UntagRequest
+	19, // 17: dsec.v1.ImageService.Collect:input_type -> dsec.v1.CollectRequest
+	2,  // 18: dsec.v1.ImageService.Import:output_type -> dsec.v1.ImportResponse
+	5,  // 19: dsec.v1.ImageService.Pull:output_type -> dsec.v1.PullResponse
+	8,  // 20: dsec.v1.ImageService.Compose:output_type -> dsec.v1.ComposeResponse
+	10, // 21: dsec.v1.ImageService.Export:output_type -> dsec.v1.ExportResponse
+	12, // 22: dsec.v1.ImageService.ListImages:output_type -> dsec.v1.ListImagesResponse
+	14, // 23: dsec.v1.ImageService.Inspect:output_type -> dsec.v1.InspectResponse
+	16, // 24: dsec.v1.ImageService.Tag:output_type -> dsec.v1.TagResponse
+	18, // 25: dsec.v1.ImageService.Untag:output_type -> dsec.v1.UntagResponse
+	20, // 26: dsec.v1.ImageService.Collect:output_type -> dsec.v1.CollectResponse
+	18, // [18:27] is the sub-list for method output_type
+	9,  // [9:18] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_image_proto_init() }
@@ -1215,7 +1393,7 @@ func file_dsec_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dsec_v1_image_proto_rawDesc), len(file_dsec_v1_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -12,6 +12,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/layer/erofs"
 )
@@ -27,7 +29,9 @@ type Options struct {
 	// Verified says that the reader fails by itself if the archive is incomplete. Some image
 	// builders leave out the end marker, which is otherwise the only sign of that.
 	Verified bool
-	Limits   erofs.Limits
+	// DiffID, if set, is the digest that the archive must have once it is decompressed.
+	DiffID digest.Digest
+	Limits erofs.Limits
 }
 
 // Tar converts an archive that is plain or compressed with gzip, zstd or bzip2, and reads r to its
@@ -41,7 +45,10 @@ func Tar(ctx context.Context, r io.Reader, opts Options) (*erofs.Image, error) {
 		return nil, err
 	}
 	defer archive.Close()
-	archive.Verified = opts.Verified
+	archive.Verified = opts.Verified || opts.DiffID != ""
+	if opts.DiffID != "" {
+		archive.plain.r = Verify(archive.plain.r, opts.DiffID)
+	}
 	w, err := erofs.NewWriter(opts.TempDir, opts.Limits)
 	if err != nil {
 		return nil, err

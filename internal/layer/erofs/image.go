@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"sort"
 )
@@ -12,7 +13,7 @@ import (
 // bytes in the order of their arrival, so that putting the metadata first costs no second copy.
 type Image struct {
 	file               *os.File
-	extents            []extent // by offset; the gaps between them are zeros
+	extents            []extent // the metadata, then each file; the gaps between them are zeros
 	size, metadataSize int64
 }
 
@@ -23,6 +24,17 @@ func (img *Image) Size() int64 { return img.size }
 
 // MetadataSize returns the length of the prefix that holds everything but the files' data.
 func (img *Image) MetadataSize() int64 { return img.metadataSize }
+
+// Files yields the offset and size of each file's data, in order.
+func (img *Image) Files() iter.Seq2[int64, int64] {
+	return func(yield func(offset, size int64) bool) {
+		for _, e := range img.extents[1:] {
+			if !yield(e.offset, e.size) {
+				return
+			}
+		}
+	}
+}
 
 // Close frees the temporary file.
 func (img *Image) Close() error { return img.file.Close() }

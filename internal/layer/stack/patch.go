@@ -7,18 +7,21 @@ import (
 // Patch makes a layer of some of the changes from one Compare. On top of the old tree, the layer
 // makes those paths as they are in the new one.
 type Patch struct {
-	w     *erofs.Writer
-	links map[origin]string // the first path of each inode that has several
-	empty bool
+	tempDir string
+	w       *erofs.Writer     // nil until it is needed
+	links   map[origin]string // the first path of each inode that has several
 }
 
 // NewPatch starts a layer whose temporary file is in tempDir.
-func NewPatch(tempDir string) (*Patch, error) {
-	w, err := erofs.NewWriter(tempDir, erofs.Limits{})
-	if err != nil {
-		return nil, err
+func NewPatch(tempDir string) *Patch {
+	return &Patch{tempDir: tempDir, links: map[origin]string{}}
+}
+
+func (p *Patch) start() (err error) {
+	if p.w == nil {
+		p.w, err = erofs.NewWriter(p.tempDir, erofs.Limits{})
 	}
-	return &Patch{w: w, links: map[origin]string{}, empty: true}, nil
+	return err
 }
 
 // Add takes in a change, with the folders above it. Call it in Compare's order.
@@ -30,7 +33,9 @@ func (p *Patch) Add(c *Change) error {
 			}
 		}
 	}
-	p.empty = false
+	if err := p.start(); err != nil {
+		return err
+	}
 	if err := p.addParent(c.Parent); err != nil {
 		return err
 	}
@@ -75,10 +80,20 @@ func (p *Patch) addNode(path string, n *Node, marks erofs.Marks) error {
 }
 
 // Empty reports whether no change has been added.
-func (p *Patch) Empty() bool { return p.empty }
+func (p *Patch) Empty() bool { return p.w == nil }
 
 // Finish returns the layer.
-func (p *Patch) Finish() (*erofs.Image, error) { return p.w.Finish() }
+func (p *Patch) Finish() (*erofs.Image, error) {
+	if err := p.start(); err != nil {
+		return nil, err
+	}
+	return p.w.Finish()
+}
 
 // Close discards an unfinished layer.
-func (p *Patch) Close() error { return p.w.Close() }
+func (p *Patch) Close() error {
+	if p.w == nil {
+		return nil
+	}
+	return p.w.Close()
+}

@@ -28,6 +28,8 @@ const (
 	ImageServiceImportProcedure = "/dsec.v1.ImageService/Import"
 	// ImageServicePullProcedure is the procedure name of the ImageService's Pull RPC.
 	ImageServicePullProcedure = "/dsec.v1.ImageService/Pull"
+	// ImageServiceComposeProcedure is the procedure name of the ImageService's Compose RPC.
+	ImageServiceComposeProcedure = "/dsec.v1.ImageService/Compose"
 	// ImageServiceExportProcedure is the procedure name of the ImageService's Export RPC.
 	ImageServiceExportProcedure = "/dsec.v1.ImageService/Export"
 	// ImageServiceListImagesProcedure is the procedure name of the ImageService's ListImages RPC.
@@ -55,6 +57,13 @@ var (
 			StreamType: connect.StreamTypeServer,
 			Schema:     v1.File_dsec_v1_image_proto.Services().ByName("ImageService").Methods().ByName("Pull"),
 			Procedure:  ImageServicePullProcedure,
+		}
+	})
+	imageServiceComposeSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_dsec_v1_image_proto.Services().ByName("ImageService").Methods().ByName("Compose"),
+			Procedure:  ImageServiceComposeProcedure,
 		}
 	})
 	imageServiceExportSpec = sync.OnceValue(func() connect.Spec {
@@ -106,6 +115,8 @@ type ImageServiceClient interface {
 	// Import makes an image or a layer from an archive.
 	Import(context.Context) (ImageServiceImportClientStream, error)
 	Pull(context.Context, *v1.PullRequest) (ImageServicePullClientStream, error)
+	// Compose makes an image of another image, further layers and a config.
+	Compose(context.Context, *v1.ComposeRequest) (*v1.ComposeResponse, error)
 	// Export streams an image as a tar of an OCI layout.
 	Export(context.Context, *v1.ExportRequest) (ImageServiceExportClientStream, error)
 	ListImages(context.Context, *v1.ListImagesRequest) (*v1.ListImagesResponse, error)
@@ -197,6 +208,8 @@ type ImageServiceHandler interface {
 	// Import makes an image or a layer from an archive.
 	Import(context.Context, ImageServiceImportServerStream) (*v1.ImportResponse, error)
 	Pull(context.Context, *v1.PullRequest, ImageServicePullServerStream) error
+	// Compose makes an image of another image, further layers and a config.
+	Compose(context.Context, *v1.ComposeRequest) (*v1.ComposeResponse, error)
 	// Export streams an image as a tar of an OCI layout.
 	Export(context.Context, *v1.ExportRequest, ImageServiceExportServerStream) error
 	ListImages(context.Context, *v1.ListImagesRequest) (*v1.ListImagesResponse, error)
@@ -214,6 +227,7 @@ func RegisterImageServiceHandler(server *connect.Server, svc ImageServiceHandler
 	server.Register(
 		connect.Method{Spec: imageServiceImportSpec(), Handler: adapter._import},
 		connect.Method{Spec: imageServicePullSpec(), Handler: adapter.pull},
+		connect.Method{Spec: imageServiceComposeSpec(), Handler: adapter.compose},
 		connect.Method{Spec: imageServiceExportSpec(), Handler: adapter.export},
 		connect.Method{Spec: imageServiceListImagesSpec(), Handler: adapter.listImages},
 		connect.Method{Spec: imageServiceInspectSpec(), Handler: adapter.inspect},
@@ -278,6 +292,10 @@ func (UnimplementedImageServiceHandler) Pull(context.Context, *v1.PullRequest, I
 	return connect.NewError(connect.CodeUnimplemented, "dsec.v1.ImageService.Pull is not implemented")
 }
 
+func (UnimplementedImageServiceHandler) Compose(context.Context, *v1.ComposeRequest) (*v1.ComposeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "dsec.v1.ImageService.Compose is not implemented")
+}
+
 func (UnimplementedImageServiceHandler) Export(context.Context, *v1.ExportRequest, ImageServiceExportServerStream) error {
 	return connect.NewError(connect.CodeUnimplemented, "dsec.v1.ImageService.Export is not implemented")
 }
@@ -320,6 +338,14 @@ func (c *imageServiceClient) Pull(ctx context.Context, req *v1.PullRequest) (Ima
 		return ImageServicePullClientStream{}, err
 	}
 	return ImageServicePullClientStream{stream: stream}, nil
+}
+
+func (c *imageServiceClient) Compose(ctx context.Context, req *v1.ComposeRequest) (*v1.ComposeResponse, error) {
+	var res v1.ComposeResponse
+	if err := c.client.CallUnary(ctx, imageServiceComposeSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
 }
 
 func (c *imageServiceClient) Export(ctx context.Context, req *v1.ExportRequest) (ImageServiceExportClientStream, error) {
@@ -386,6 +412,18 @@ func (h imageServiceHandler) pull(ctx context.Context, _ connect.Spec, stream co
 		return err
 	}
 	return h.svc.Pull(ctx, &req, ImageServicePullServerStream{stream: stream})
+}
+
+func (h imageServiceHandler) compose(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ComposeRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Compose(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
 }
 
 func (h imageServiceHandler) export(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {

@@ -1,0 +1,120 @@
+// Package library joins the catalog's names to the store's images, layers and snapshots. It serves
+// ImageService, and tells the gateway what a sandbox's names stand for.
+//
+// Every call acts for rpc.Project(ctx). The gateway has checked the caller's rights by then.
+package library
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/image"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+	"github.com/dsec-sandbox/dsec/internal/store"
+)
+
+const (
+	// maxImports bounds the memory and disk of conversions. Further ones wait their turn.
+	maxImports = 8
+	// maxManifests is how many are kept in memory, so that a create need not read the store.
+	maxManifests = 4096
+)
+
+var kinds = []cluster.Kind{cluster.Image, cluster.Layer, cluster.Snapshot}
+
+// Config is what a Library is made of.
+type Config struct {
+	Catalog *cluster.Catalog
+	Store   store.Store
+	// TempDir holds layers while they are converted. It needs room for the largest image.
+	TempDir string
+	// Mirror is a registry's HOST[:PORT][/PREFIX] to ask in place of Docker Hub.
+	Mirror string
+}
+
+// Library implements dsecv1connect.ImageServiceHandler.
+type Library struct {
+	dsecv1connect.UnimplementedImageServiceHandler
+	cfg       Config
+	turns     chan struct{} // holds one item for each import under way
+	firstUses singleflight.Group
+
+	mu        sync.Mutex // guards manifests
+	manifests map[digest.Digest]*image.Manifest
+}
+
+// New returns a Library. It holds nothing that needs closing.
+func New(cfg Config) *Library {
+	return &Library{cfg: cfg, turns: make(chan struct{}, maxImports), manifests: map[digest.Digest]*image.Manifest{}}
+}
+
+// manifestOf returns what an entry of any kind is made of. Do not change the result.
+func (l *Library) manifestOf(ctx context.Context, e cluster.Entry) (*image.Manifest, error) {
+	if e.Kind == cluster.Layer {
+		return &image.Manifest{Layers: []digest.Digest{e.Digest}, Config: image.HostConfig()}, nil
+	}
+	l.mu.Lock()
+	m := l.manifests[e.Digest]
+	l.mu.Unlock()
+	if m != nil {
+		return m, nil
+	}
+	m, err := image.Load(ctx, l.cfg.Store, e.Digest)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for victim := range l.manifests {
+		if len(l.manifests) < maxManifests {
+			break
+		}
+		delete(l.manifests, victim)
+	}
+	l.manifests[e.Digest] = m
+	return m, nil
+}
+
+// kindsOf returns the kinds that a request's field stands for, which is all of them if it is empty.
+func kindsOf(kind string) ([]cluster.Kind, error) {
+	if kind == "" {
+		return kinds, nil
+	}
+	for _, k := range kinds {
+		if string(k) == kind {
+			return []cluster.Kind{k}, nil
+		}
+	}
+	return nil, fault.InvalidArgument.Errorf(`kind %.40q is not "image", "layer" or "snapshot"`, kind)
+}
+
+// find resolves a name whose kind may not be given.
+func (l *Library) find(ctx context.Context, kind, name string) (cluster.Entry, error) {
+	candidates, err := kindsOf(kind)
+	if err != nil {
+		return cluster.Entry{}, err
+	}
+	var found []cluster.Entry
+	for _, k := range candidates {
+		e, err := l.cfg.Catalog.Resolve(ctx, rpc.Project(ctx), k, name)
+		if err == nil {
+			found = append(found, e)
+		} else if kind != "" || !errors.Is(err, fault.NotFound) {
+			return cluster.Entry{}, err
+		}
+	}
+	switch len(found) {
+	case 0:
+		return cluster.Entry{}, fault.NotFound.Errorf("project %s has no image, layer or snapshot %q", rpc.Project(ctx), name)
+	case 1:
+		return found[0], nil
+	}
+	return cluster.Entry{}, fault.InvalidArgument.Errorf("%q is the name of more than one kind (%s and %s); say which kind", name, found[0].Kind, found[1].Kind)
+}

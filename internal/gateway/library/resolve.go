@@ -1,0 +1,129 @@
+package library
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/image"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+)
+
+const (
+	defaultImage  = "base"
+	firstUseLimit = time.Hour
+)
+
+// Stack pins a spec's names to digests. An image with a registry's host is pulled on first use.
+func (l *Library) Stack(ctx context.Context, spec *dsecv1.Spec) (*dsecv1.Stack, error) {
+	var (
+		entry cluster.Entry
+		err   error
+	)
+	switch {
+	case spec.GetSnapshot() == "":
+		entry, err = l.resolveImage(ctx, cmp.Or(spec.GetImage(), defaultImage))
+	case len(spec.GetLayers()) > 0 || spec.GetImage() != "":
+		err = fault.InvalidArgument.Errorf("a snapshot brings its own image and layers, so give neither")
+	default:
+		entry, err = l.resolve(ctx, cluster.Snapshot, spec.GetSnapshot())
+	}
+	if err != nil {
+		return nil, err
+	}
+	m, err := l.manifestOf(ctx, entry)
+	if err != nil {
+		return nil, err
+	}
+	further, err := l.Layers(ctx, spec.GetLayers())
+	if err != nil {
+		return nil, err
+	}
+	config := m.Config.Config
+	return &dsecv1.Stack{
+		Layers: append(asStrings(m.Layers), further...), Inherited: asStrings(m.Inherited),
+		Env: slices.Clone(config.Env), User: config.User, Workdir: config.WorkingDir,
+	}, nil
+}
+
+// Layers returns the digests of named layers.
+func (l *Library) Layers(ctx context.Context, names []string) ([]string, error) {
+	if len(names) > image.MaxLayers {
+		return nil, fault.InvalidArgument.Errorf("%d layers are more than the limit of %d", len(names), image.MaxLayers)
+	}
+	digests := make([]string, len(names))
+	for i, name := range names {
+		e, err := l.resolve(ctx, cluster.Layer, name)
+		if err != nil {
+			return nil, err
+		}
+		digests[i] = e.Digest.String()
+	}
+	return digests, nil
+}
+
+// resolve looks a name up, and on a miss says what to do.
+func (l *Library) resolve(ctx context.Context, kind cluster.Kind, name string) (cluster.Entry, error) {
+	e, err := l.cfg.Catalog.Resolve(ctx, rpc.Project(ctx), kind, name)
+	if !errors.Is(err, fault.NotFound) {
+		return e, err
+	}
+	switch other, otherErr := l.find(ctx, "", name); {
+	case otherErr == nil && other.Kind == kind: // it was named just now
+		return other, nil
+	case otherErr == nil:
+		return e, fault.NotFound.Errorf("%w, but it has the %s of that name", err, other.Kind)
+	case kind == cluster.Image && name == defaultImage:
+		return e, fault.NotFound.Errorf("%w; make it with `dsec image bootstrap`, or `dsec image pull REF --name base`", err)
+	case kind == cluster.Image:
+		return e, fault.NotFound.Errorf("%w; to fetch it from Docker Hub, run `dsec image pull %s`", err, name)
+	case kind == cluster.Layer:
+		return e, fault.NotFound.Errorf("%w; make it with `dsec layer create PATH --name %s`", err, name)
+	}
+	return e, err
+}
+
+func (l *Library) resolveImage(ctx context.Context, name string) (cluster.Entry, error) {
+	e, err := l.resolve(ctx, cluster.Image, name)
+	if !errors.Is(err, fault.NotFound) || !cluster.HasRegistry(name) {
+		return e, err
+	}
+	// A burst of creates shares one pull, which goes on even if the first of them gives up.
+	flight := l.firstUses.DoChan(rpc.Project(ctx)+"|"+name, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstUseLimit)
+		defer cancel()
+		if e, err := l.cfg.Catalog.Resolve(ctx, rpc.Project(ctx), cluster.Image, name); err == nil {
+			return e, nil
+		}
+		return l.pull(ctx, &dsecv1.PullRequest{Reference: name}, nil)
+	})
+	select {
+	case <-ctx.Done():
+		return e, ctx.Err()
+	case result := <-flight:
+		return result.Val.(cluster.Entry), result.Err
+	}
+}
+
+func asStrings(digests []digest.Digest) []string {
+	texts := make([]string, len(digests))
+	for i, d := range digests {
+		texts[i] = d.String()
+	}
+	return texts
+}
+
+func asDigests(texts []string) []digest.Digest {
+	digests := make([]digest.Digest, len(texts))
+	for i, text := range texts {
+		digests[i] = digest.Digest(text)
+	}
+	return digests
+}
