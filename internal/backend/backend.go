@@ -11,8 +11,11 @@ import (
 	"context"
 	"io"
 	"net"
+	"time"
 
 	"github.com/opencontainers/go-digest"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/client"
 )
 
 // Backend makes sandboxes of one kind. Its methods may be called concurrently.
@@ -52,9 +55,14 @@ type Spec struct {
 // Instance is one sandbox. The node makes one call at a time of Freeze, Thaw, Pause, Resume and
 // Destroy, and each of them is idempotent. The others may be called at any time.
 type Instance interface {
+	// Agent returns the channel to the sandbox's agent.
+	Agent() *client.Client
 	// Check returns an error if the platform has failed the sandbox, so that a command's result may
 	// not be its own doing: a layer could not be read, say. It is called for every result.
 	Check() error
+	// StalledSince reports whether a store outage has held up the sandbox since t, which makes a
+	// timeout the platform's fault.
+	StalledSince(t time.Time) bool
 
 	// Freeze stops every process for a moment, so that Diff sees one state. Thaw undoes it.
 	Freeze(ctx context.Context) error

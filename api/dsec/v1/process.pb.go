@@ -135,7 +135,9 @@ type StartRequest struct {
 	// Run on a terminal of this size. All output is then stdout, and input is open.
 	Terminal *TerminalSize `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// The caller's own name for the process.
-	Tag           string `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
+	Tag string `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
+	// An Attach will follow, so output waits briefly for it rather than being dropped.
+	AwaitReader   bool `protobuf:"varint,7,opt,name=await_reader,json=awaitReader,proto3" json:"await_reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +212,13 @@ func (x *StartRequest) GetTag() string {
 		return x.Tag
 	}
 	return ""
+}
+
+func (x *StartRequest) GetAwaitReader() bool {
+	if x != nil {
+		return x.AwaitReader
+	}
+	return false
 }
 
 type StartResponse struct {
@@ -1310,7 +1319,7 @@ const file_dsec_v1_process_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
 	"\acommand\x18\x03 \x01(\v2\x10.dsec.v1.CommandR\acommand\"7\n" +
 	"\fExecResponse\x12'\n" +
-	"\x06result\x18\x01 \x01(\v2\x0f.dsec.v1.ResultR\x06result\"\xcf\x01\n" +
+	"\x06result\x18\x01 \x01(\v2\x0f.dsec.v1.ResultR\x06result\"\xf2\x01\n" +
 	"\fStartRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x10\n" +
@@ -1319,7 +1328,8 @@ const file_dsec_v1_process_proto_rawDesc = "" +
 	"\n" +
 	"open_stdin\x18\x04 \x01(\bR\topenStdin\x121\n" +
 	"\bterminal\x18\x05 \x01(\v2\x15.dsec.v1.TerminalSizeR\bterminal\x12\x10\n" +
-	"\x03tag\x18\x06 \x01(\tR\x03tag\"@\n" +
+	"\x03tag\x18\x06 \x01(\tR\x03tag\x12!\n" +
+	"\fawait_reader\x18\a \x01(\bR\vawaitReader\"@\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x10\n" +

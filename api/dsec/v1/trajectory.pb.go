@@ -329,6 +329,7 @@ type CommandStarted struct {
 	OpenStdin     bool          `protobuf:"varint,5,opt,name=open_stdin,json=openStdin,proto3" json:"open_stdin,omitempty"`
 	Terminal      *TerminalSize `protobuf:"bytes,6,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	Tag           string        `protobuf:"bytes,7,opt,name=tag,proto3" json:"tag,omitempty"`
+	AwaitReader   bool          `protobuf:"varint,8,opt,name=await_reader,json=awaitReader,proto3" json:"await_reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,11 +413,20 @@ func (x *CommandStarted) GetTag() string {
 	return ""
 }
 
+func (x *CommandStarted) GetAwaitReader() bool {
+	if x != nil {
+		return x.AwaitReader
+	}
+	return false
+}
+
 type Input struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ProcessId     string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
-	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	Close         bool                   `protobuf:"varint,3,opt,name=close,proto3" json:"close,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ProcessId string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	Data      []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Close     bool                   `protobuf:"varint,3,opt,name=close,proto3" json:"close,omitempty"`
+	// Where data starts in the process's whole input.
+	Offset        int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -470,6 +480,13 @@ func (x *Input) GetClose() bool {
 		return x.Close
 	}
 	return false
+}
+
+func (x *Input) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
 }
 
 type FileChange struct {
@@ -835,7 +852,7 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\x05state\x18\x14 \x01(\v2\x14.dsec.v1.StateChangeH\x00R\x05state\x12&\n" +
 	"\x05event\x18\x15 \x01(\v2\x0e.dsec.v1.EventH\x00R\x05event\x12&\n" +
 	"\x05grade\x18\x16 \x01(\v2\x0e.dsec.v1.GradeH\x00R\x05gradeB\x06\n" +
-	"\x04kind\"\xed\x01\n" +
+	"\x04kind\"\x90\x02\n" +
 	"\x0eCommandStarted\x12*\n" +
 	"\acommand\x18\x01 \x01(\v2\x10.dsec.v1.CommandR\acommand\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x19\n" +
@@ -846,12 +863,14 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\n" +
 	"open_stdin\x18\x05 \x01(\bR\topenStdin\x121\n" +
 	"\bterminal\x18\x06 \x01(\v2\x15.dsec.v1.TerminalSizeR\bterminal\x12\x10\n" +
-	"\x03tag\x18\a \x01(\tR\x03tag\"P\n" +
+	"\x03tag\x18\a \x01(\tR\x03tag\x12!\n" +
+	"\fawait_reader\x18\b \x01(\bR\vawaitReader\"h\n" +
 	"\x05Input\x12\x1d\n" +
 	"\n" +
 	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05close\x18\x03 \x01(\bR\x05close\"\xc6\x01\n" +
+	"\x05close\x18\x03 \x01(\bR\x05close\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xc6\x01\n" +
 	"\n" +
 	"FileChange\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12\x12\n" +

@@ -1,0 +1,142 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/crashpoint"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const (
+	reasonAsked = "a client asked for it"
+	// cleanUpTimeout bounds work that must be finished whether or not anyone waits for it.
+	cleanUpTimeout = 2 * time.Minute
+)
+
+func (v sandboxService) Destroy(ctx context.Context, req *dsecv1.DestroyRequest) (*dsecv1.DestroyResponse, error) {
+	s, err := v.n.find(ctx, req.GetSandboxId())
+	if errors.Is(err, fault.NotFound) {
+		return &dsecv1.DestroyResponse{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	existed, err := s.destroy(reasonAsked)
+	return &dsecv1.DestroyResponse{Existed: existed}, err
+}
+
+// destroy ends the sandbox, and reports whether this call was the one that did.
+func (s *sandbox) destroy(reason string) (bool, error) {
+	// Stopping comes first, so that a long freeze or resume gives up the lock.
+	s.stop(endedError(s.id, reason))
+	s.life.Lock()
+	defer s.life.Unlock()
+	if err := context.Cause(s.node.ctx); err != nil || s.state() == stateDestroyed {
+		return false, err
+	}
+	s.finish(stateDestroyed, reason)
+	crashpoint.At("destroy.freed")
+	s.node.archiver.Add(s.project, s.journal)
+
+	n := s.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.sandboxes, s.id)
+	delete(n.keys, createKey{s.project, s.key})
+	n.ended.add(s.project, s.id, reason)
+	return true, nil
+}
+
+// lose gives the sandbox up as the platform's fault, and returns the error for its calls. The record
+// stays, so that a trainer who returns learns what happened.
+func (s *sandbox) lose(cause error) error {
+	s.stop(lostError(s.id, cause.Error()))
+	s.life.Lock()
+	defer s.life.Unlock()
+	return s.loseLocked(cause)
+}
+
+func (s *sandbox) loseLocked(cause error) error {
+	s.stop(lostError(s.id, cause.Error()))
+	err := context.Cause(s.ctx)
+	if state := s.state(); errors.Is(err, fault.SandboxLost) && state != stateLost && state != stateDestroyed && s.node.ctx.Err() == nil {
+		s.node.config.Log.Warn("sandbox lost", "sandbox", s.id, "reason", cause)
+		s.finish(stateLost, cause.Error())
+	}
+	return err
+}
+
+// finish records a final state and frees what the sandbox holds. On a full disk, freeing comes first.
+func (s *sandbox) finish(state, reason string) {
+	err := s.setState(state, reason)
+	crashpoint.At("destroy.recorded")
+	s.free()
+	if err == nil || s.setState(state, reason) == nil {
+		return
+	}
+	s.node.config.Log.Error("cannot record a sandbox's end", "sandbox", s.id, "state", state, "error", err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record = proto.CloneOf(s.record)
+	markState(s.record, state, reason)
+	s.schedule()
+}
+
+// free destroys the instance and gives back its place on the node, once.
+func (s *sandbox) free() {
+	if !s.admitted {
+		return
+	}
+	s.admitted = false
+	defer s.node.admission.release(s.id)
+	if s.instance == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), cleanUpTimeout)
+	defer cancel()
+	if err := s.instance.Destroy(ctx); err != nil {
+		s.node.config.Log.Error("cannot free a sandbox; the node's next start will try again", "sandbox", s.id, "error", err)
+	}
+}
+
+// detach waits for a change of state that is under way, and stops the timer. The node has stopped.
+func (s *sandbox) detach() {
+	s.life.Lock()
+	defer s.life.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.schedule()
+}
+
+func endedError(id, reason string) error {
+	return fault.NotFound.Errorf("sandbox %s was destroyed: %s", id, reason)
+}
+
+func lostError(id, reason string) error {
+	return fault.SandboxLost.Errorf("sandbox %s was lost: %s", id, reason)
+}
+
+// endings remembers why the latest sandboxes ended, so that NotFound can name the cause.
+type endings struct {
+	ring [4096]struct{ project, id, reason string }
+	next int
+}
+
+func (e *endings) add(project, id, reason string) {
+	slot := &e.ring[e.next]
+	slot.project, slot.id, slot.reason = project, id, reason
+	e.next = (e.next + 1) % len(e.ring)
+}
+
+func (e *endings) reason(project, id string) (string, bool) {
+	for i := range e.ring {
+		if slot := &e.ring[i]; slot.id == id && slot.project == project {
+			return slot.reason, true
+		}
+	}
+	return "", false
+}

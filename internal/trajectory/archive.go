@@ -1,0 +1,200 @@
+package trajectory
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/crashpoint"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/store"
+	"github.com/dsec-sandbox/dsec/internal/trajectory/journalpb"
+)
+
+const (
+	storePrefix = "trajectories/"
+	// archivers hides the store's latency when a whole job ends at once.
+	archivers = 4
+	// smallJournal is the size up to which a journal is converted in memory, in one pass.
+	smallJournal = 1 << 20
+	retryDelay   = 2 * time.Second
+)
+
+// Archiver moves the logs of ended sandboxes to the store. While the store is down they stay on the
+// node, and can be read there.
+type Archiver struct {
+	store   store.Store
+	log     *slog.Logger
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu      sync.Mutex // guards the fields below
+	waiting map[string]waiting
+	queue   []*Journal
+	running int
+}
+
+type waiting struct {
+	project string
+	journal *Journal
+}
+
+// NewArchiver returns an archiver, which the caller must close.
+func NewArchiver(st store.Store, log *slog.Logger) *Archiver {
+	a := &Archiver{store: st, log: log, waiting: map[string]waiting{}}
+	a.ctx, a.stop = context.WithCancel(context.Background())
+	return a
+}
+
+// Add seals a journal, and removes it once its entries are in the store.
+func (a *Archiver) Add(project string, j *Journal) {
+	j.Seal()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.waiting[j.id] = waiting{project, j}
+	a.queue = append(a.queue, j)
+	if a.running < archivers && a.ctx.Err() == nil {
+		a.running++
+		a.workers.Go(a.work)
+	}
+}
+
+// Waiting returns the journal of a project's sandbox if it is not in the store yet, or else nil.
+func (a *Archiver) Waiting(project, id string) *Journal {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if w := a.waiting[id]; w.project == project {
+		return w.journal
+	}
+	return nil
+}
+
+// Close stops the work. What is left is added again by the next node process.
+func (a *Archiver) Close() {
+	a.mu.Lock()
+	a.stop()
+	a.mu.Unlock()
+	a.workers.Wait()
+}
+
+func (a *Archiver) work() {
+	for j := a.take(); j != nil; j = a.take() {
+		err := a.move(j)
+		a.mu.Lock()
+		if err == nil {
+			delete(a.waiting, j.id)
+		} else {
+			a.queue = append(a.queue, j)
+		}
+		a.mu.Unlock()
+		if err != nil && a.ctx.Err() == nil {
+			a.log.Warn("cannot move a trajectory to the store; will try again", "sandbox", j.id, "error", err)
+			select {
+			case <-time.After(retryDelay):
+			case <-a.ctx.Done():
+			}
+		}
+	}
+}
+
+// take returns the next journal, or nil if the calling worker is to stop.
+func (a *Archiver) take() *Journal {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.queue) == 0 || a.ctx.Err() != nil {
+		a.running--
+		return nil
+	}
+	j := a.queue[0]
+	a.queue = a.queue[1:]
+	return j
+}
+
+func (a *Archiver) move(j *Journal) error {
+	if err := a.put(j); err != nil {
+		return err
+	}
+	crashpoint.At("destroy.archived")
+	return j.Remove()
+}
+
+func (a *Archiver) put(j *Journal) error {
+	if size, _ := j.end(false); size <= smallJournal {
+		var buf bytes.Buffer
+		if _, err := j.export(a.ctx, &buf); err != nil {
+			return err
+		}
+		return store.Write(a.ctx, a.store, storePrefix+j.id, buf.Bytes())
+	}
+	size, err := j.export(a.ctx, io.Discard)
+	if err != nil {
+		return err
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		_, err := j.export(a.ctx, w)
+		w.CloseWithError(err)
+	}()
+	return a.store.Put(a.ctx, storePrefix+j.id, r, size)
+}
+
+// export writes a journal that has only the redacted entries of this one.
+func (j *Journal) export(ctx context.Context, w io.Writer) (size int64, err error) {
+	buf := appendHeader(nil)
+	err = j.Read(ctx, 0, false, func(entry *dsecv1.Entry) error {
+		if buf, err = appendFrame(buf, &journalpb.Frame{Entry: entry}); err != nil {
+			return err
+		}
+		n, err := w.Write(buf)
+		size, buf = size+int64(n), buf[:0]
+		return err
+	})
+	return size, err
+}
+
+// ReadArchived yields, from the store, the entries of a project's ended sandbox whose seq is above after.
+func ReadArchived(ctx context.Context, st store.Store, project, id string, after int64, yield func(*dsecv1.Entry) error) error {
+	notFound := fault.NotFound.Errorf("sandbox %s has no trajectory: it never existed, or its log has expired", id)
+	body, err := st.Get(ctx, storePrefix+id, 0, -1)
+	if errors.Is(err, fault.NotFound) {
+		return notFound
+	} else if err != nil {
+		return err
+	}
+	defer body.Close()
+	owned := false
+	err = newScanner(body, 0).entries(func(entry *dsecv1.Entry) error {
+		if owned = owned || entry.GetCreated() != nil && entry.GetCreated().GetProject() == project; !owned {
+			return notFound
+		}
+		if entry.GetSeq() <= after {
+			return nil
+		}
+		return yield(entry)
+	})
+	if errors.Is(err, errTorn) {
+		return fmt.Errorf("the stored trajectory of sandbox %s is damaged: %w", id, err)
+	}
+	return err
+}
+
+// Expire deletes the trajectories that were stored before a time.
+func Expire(ctx context.Context, st store.Store, before time.Time) error {
+	for object, err := range st.List(ctx, storePrefix) {
+		if err == nil && object.Modified.Before(before) {
+			err = st.Delete(ctx, object.Key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package trajectory
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+)
+
+const (
+	// Redacted stands where a secret's value was.
+	Redacted = "[secret]"
+	// minSecret keeps a secret such as "1" from shredding all output. A shorter one is still blanked
+	// where it is set.
+	minSecret = 6
+)
+
+// secretWords make a variable secret when its name ends in one: HF_TOKEN does, MAX_TOKENS does not.
+var secretWords = []string{"TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "APIKEY", "CREDENTIALS"}
+
+func looksSecret(name string) bool {
+	return slices.Contains(secretWords, strings.ToUpper(name[strings.LastIndexByte(name, '_')+1:]))
+}
+
+// BlankSecrets returns env without its variables that are named like secrets, and those and
+// secretEnv with empty values. It changes neither argument.
+func BlankSecrets(env, secretEnv map[string]string) (plain, blanked map[string]string) {
+	var r redactor
+	return r.learn(env, secretEnv)
+}
+
+// redactor hides, in each entry of a log, the secrets that were set in it or before it.
+type redactor struct {
+	values []string // longest first, since one may contain another
+}
+
+func (r *redactor) redact(entry *dsecv1.Entry) {
+	if spec := entry.GetCreated().GetSpec(); spec != nil {
+		spec.Env, spec.SecretEnv = r.learn(spec.GetEnv(), spec.GetSecretEnv())
+	}
+	if command := cmp.Or(entry.GetCommand().GetCommand(), entry.GetShellOpened()); command != nil {
+		command.Env, command.SecretEnv = r.learn(command.GetEnv(), command.GetSecretEnv())
+	}
+	if len(r.values) > 0 {
+		r.scrub(entry.ProtoReflect())
+	}
+}
+
+func (r *redactor) learn(env, secretEnv map[string]string) (plain, blanked map[string]string) {
+	hide := func(name, value string) {
+		if blanked == nil {
+			blanked = map[string]string{}
+		}
+		blanked[name] = ""
+		if len(value) >= minSecret && !slices.Contains(r.values, value) {
+			r.values = append(r.values, value)
+			slices.SortFunc(r.values, func(a, b string) int { return len(b) - len(a) })
+		}
+	}
+	plain = maps.Clone(env)
+	for name, value := range env {
+		if looksSecret(name) {
+			delete(plain, name)
+			hide(name, value)
+		}
+	}
+	for name, value := range secretEnv {
+		hide(name, value)
+	}
+	return plain, blanked
+}
+
+// structural names the fields that readers act on and that hold no text of a user's. A secret such
+// as "exited" or "default" must not break them.
+var structural = []protoreflect.Name{
+	"id", "process_id", "shell_id", "project", "node", "state", "kind", "op", "outcome", "code", "backend", "qos",
+}
+
+// scrub goes by reflection so that a field added later is covered without anyone remembering it.
+func (r *redactor) scrub(message protoreflect.Message) {
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Kind() == protoreflect.StringKind && slices.Contains(structural, field.Name()), field.Name() == "stack":
+		case field.IsMap():
+			value.Map().Range(func(key protoreflect.MapKey, item protoreflect.Value) bool {
+				value.Map().Set(key, r.scrubbed(item))
+				return true
+			})
+		case field.IsList():
+			for i := range value.List().Len() {
+				value.List().Set(i, r.scrubbed(value.List().Get(i)))
+			}
+		default:
+			message.Set(field, r.scrubbed(value))
+		}
+		return true
+	})
+}
+
+func (r *redactor) scrubbed(value protoreflect.Value) protoreflect.Value {
+	switch v := value.Interface().(type) {
+	case protoreflect.Message:
+		r.scrub(v)
+	case string:
+		for _, secret := range r.values {
+			v = strings.ReplaceAll(v, secret, Redacted)
+		}
+		return protoreflect.ValueOfString(v)
+	case []byte:
+		for _, secret := range r.values {
+			v = bytes.ReplaceAll(v, []byte(secret), []byte(Redacted))
+		}
+		return protoreflect.ValueOfBytes(v)
+	}
+	return value
+}
