@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 )
 
 // alignedRows is how many rows of a table are held to align their columns.
@@ -76,7 +78,7 @@ func streamJSON[T any](w io.Writer, items iter.Seq2[T, error]) error {
 		if err != nil {
 			return err
 		}
-		text, err := json.Marshal(item)
+		text, err := json.Marshal(asJSON(item))
 		if err != nil {
 			return err
 		}
@@ -92,5 +94,29 @@ func streamJSON[T any](w io.Writer, items iter.Seq2[T, error]) error {
 func printJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	return encoder.Encode(asJSON(value))
+}
+
+// asJSON gives the API's messages the form and the field names that they have on the wire.
+func asJSON(value any) any {
+	if message, ok := value.(proto.Message); ok {
+		return messageJSON{message}
+	}
+	return value
+}
+
+type messageJSON struct{ proto.Message }
+
+func (m messageJSON) MarshalJSON() ([]byte, error) {
+	return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m.Message)
+}
+
+// printLines prints one result a line, for scripts to read.
+func printLines(cmd *cobra.Command, lines ...string) error {
+	for _, line := range lines {
+		if _, err := fmt.Fprintln(cmd.OutOrStdout(), escape(line)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -37,7 +37,19 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	cobra.EnableCommandSorting = false
 
+	section(root, "Sandboxes",
+		newRun(), newCreate(), newLs(), newExec(), newShell(), newCp(), newRm(),
+		newInspect(), newUpdate(), newPause(), newResume(), newFork(), newSnapshot(), newJob(),
+		newPs(), newAttach(), newKill(),
+	)
+	section(root, "Rollouts",
+		newLog(), newEvents(), newChanges(), newGrade(),
+	)
+	section(root, "Environments",
+		newImage(), newLayer(),
+	)
 	section(root, "Server",
 		newBench(),
 		newVersion(),
@@ -50,6 +62,7 @@ func newRoot() *cobra.Command {
 	}
 
 	checkUsage(root)
+	addCompletions(root)
 	return root
 }
 
