@@ -1,0 +1,47 @@
+// Command dsec-agent runs inside each sandbox. It is also the two small helpers of the container
+// backend. Only dsec starts it.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/dsec-sandbox/dsec/internal/agent"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/keeper"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
+)
+
+func main() {
+	err := run(os.Args[1:])
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, confine.ErrAbandoned) {
+		fmt.Fprintln(os.Stderr, "dsec-agent:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == confine.Mode:
+		return serveContainer()
+	case len(args) == 2 && args[0] == spawner.Mode:
+		return spawner.Main(args[1])
+	case len(args) == 2 && args[0] == keeper.Mode: // the second names the data folder, for ps
+		return keeper.Main()
+	}
+	return errors.New("this program is started by dsec, and must be installed beside it")
+}
+
+func serveContainer() error {
+	host, listener, err := confine.Enter()
+	if err != nil {
+		return err
+	}
+	server, err := agent.New(host)
+	if err != nil {
+		return err
+	}
+	return server.Serve(listener)
+}

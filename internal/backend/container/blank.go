@@ -1,0 +1,146 @@
+package container
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
+)
+
+// errHelperDied marks a failure that a second try, with a new spawner or blank, may not meet.
+var errHelperDied = errors.New("died")
+
+// oomScores make the kernel, when the host runs out of memory, kill best-effort sandboxes first and
+// the node last.
+var oomScores = map[cgroup.Class]int{cgroup.BestEffort: 900, cgroup.Latency: 300}
+
+// blank is what a sandbox has on the host, whichever image it runs.
+type blank struct {
+	dir   string
+	class cgroup.Class
+	group *cgroup.Group
+	agent *process   // nil if it never started, or was not found again
+	link  *link.Conn // to the agent, until it has its root filesystem
+}
+
+func randomName() string { return strings.ToLower(rand.Text()[:12]) }
+
+func (k *blank) socket() string { return k.dir + "/agent.sock" }
+func (k *blank) upper() string  { return k.dir + "/upper" }
+
+func (b *Backend) blankNamed(class cgroup.Class, name string) *blank {
+	return &blank{dir: b.dir.sandbox(name), class: class, group: b.cgroups.Group(class, name)}
+}
+
+func (b *Backend) newBlank(ctx context.Context, class cgroup.Class) (*blank, error) {
+	k := b.blankNamed(class, randomName())
+	if err := b.prepare(ctx, k); err != nil {
+		b.discard(k)
+		return nil, err
+	}
+	return k, nil
+}
+
+func (b *Backend) prepare(ctx context.Context, k *blank) error {
+	if err := errors.Join(
+		os.Mkdir(k.dir, 0o700),
+		os.Mkdir(k.dir+"/work", 0o700),
+		os.Mkdir(k.upper(), 0o700),
+		os.Chown(k.upper(), spawner.FirstID, spawner.FirstID),
+		os.Chmod(k.upper(), 0o755), // the sandbox's root folder, whatever the node's umask
+	); err != nil {
+		return err
+	}
+	if err := k.group.Make(); err != nil {
+		return err
+	}
+	if err := b.spawn(k); err != nil {
+		return err
+	}
+	p := confine.Preparation{Options: confine.Options{
+		Filter: b.filter, MergePages: b.config.MergePages, OwnCore: k.class == cgroup.Latency,
+	}}
+	var err error
+	if p.Listener, err = link.Listen(k.socket(), unix.SOCK_STREAM); err != nil {
+		return err
+	}
+	defer func() { p.Message().Close() }()
+	if p.Cgroups, err = k.group.OpenForAgent(); err != nil {
+		return err
+	}
+	return k.call(ctx, p.Message())
+}
+
+func (b *Backend) spawn(k *blank) error {
+	cgroup, err := k.group.OpenAgent()
+	if err != nil {
+		return err
+	}
+	defer cgroup.Close()
+	var peer *os.File
+	if k.link, peer, err = link.Pair(); err != nil {
+		return err
+	}
+	defer peer.Close()
+	k.agent, err = b.spawner.spawn(peer, cgroup, oomScores[k.class])
+	return err
+}
+
+func (k *blank) call(ctx context.Context, m link.Message) error {
+	conn := k.link
+	conn.SetDeadline(time.Now().Add(helperPatience))
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, err := conn.Call(m)
+	switch {
+	case err == nil || link.Refused(err):
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("the sandbox's agent did not start in %s", helperPatience)
+	}
+	return fmt.Errorf("the sandbox's agent %w as it started: %w", errHelperDied, err)
+}
+
+// remove ends the agent and all in its namespace, and removes its cgroups and files. It can be tried again.
+func (k *blank) remove(ctx context.Context) error {
+	if k.agent != nil {
+		if err := k.agent.kill(ctx); err != nil {
+			return err
+		}
+	}
+	if err := k.group.Remove(ctx); err != nil {
+		return err
+	}
+	return upper.Remove(k.dir)
+}
+
+func (k *blank) close() {
+	if k.link != nil {
+		_ = k.link.Close()
+	}
+	if k.agent != nil {
+		k.agent.close()
+	}
+}
+
+// discard removes a blank that nobody else knows of. What it leaves, the next node sweeps.
+func (b *Backend) discard(k *blank) {
+	ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+	defer cancel()
+	if err := k.remove(ctx); err != nil {
+		b.config.Log.Error("cannot remove an unused container", "name", k.group.Name, "error", err)
+	}
+	k.close()
+}

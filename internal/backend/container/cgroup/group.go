@@ -1,0 +1,152 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is the cgroups of one sandbox.
+type Group struct {
+	Name  string
+	agent string
+	work  dirs
+	owner int
+}
+
+// Group names a sandbox's cgroups, which need not exist.
+func (r *Root) Group(class Class, name string) *Group {
+	return &Group{
+		Name:  name,
+		agent: r.dirs.Unified + "/" + agents + "/" + name,
+		work:  r.dirs.child(string(class) + "/" + name),
+		owner: r.owner,
+	}
+}
+
+// Make creates the cgroups. The agent may make children and start commands in them, but not change limits.
+func (g *Group) Make() error {
+	if err := errors.Join(mkdir(g.agent), g.work.make()); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.Chown(g.work.Unified, g.owner, g.owner),
+		os.Chown(g.work.Unified+"/cgroup.procs", g.owner, g.owner),
+	)
+}
+
+// OpenAgent opens the cgroup to start the agent in.
+func (g *Group) OpenAgent() (*os.File, error) { return open(g.agent, unix.O_PATH|unix.O_DIRECTORY) }
+
+// OpenForAgent opens what an agent needs: the cgroup for commands, the file that counts kills for
+// lack of memory, and on a hybrid host the "tasks" files through which a thread takes on the limits.
+// The first is a mount of its own, so that ".." leads nowhere.
+func (g *Group) OpenForAgent() (files []*os.File, err error) {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, g.work.Unified, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open_tree", Path: g.work.Unified, Err: err}
+	}
+	files = append(files, os.NewFile(uintptr(tree), g.work.Unified))
+	add := func(path string, flags int) {
+		file, openErr := open(path, flags)
+		files, err = append(files, file), errors.Join(err, openErr)
+	}
+	add(g.oomFile(), unix.O_RDONLY)
+	for _, dir := range g.work.all()[1:] {
+		add(dir+"/tasks", unix.O_WRONLY)
+	}
+	if err != nil {
+		for _, file := range files {
+			_ = file.Close()
+		}
+		return nil, err
+	}
+	return files, nil
+}
+
+func open(path string, flags int) (*os.File, error) {
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// Limits bounds a sandbox's commands together.
+type Limits struct {
+	CPUs        float64
+	MemoryBytes int64
+	Processes   int
+}
+
+// Limit applies limits. Swap does not add to the memory limit.
+func (g *Group) Limit(l Limits) error {
+	processes := int64(l.Processes)
+	var err error
+	if g.work.hybrid() {
+		processes++ // the agent's spawning thread
+		err = errors.Join(
+			writeInt(g.work.Memory+"/memory.limit_in_bytes", l.MemoryBytes),
+			optional(writeInt(g.work.Memory+"/memory.memsw.limit_in_bytes", l.MemoryBytes)))
+	} else {
+		err = errors.Join(
+			writeInt(g.work.Memory+"/memory.max", l.MemoryBytes),
+			optional(write(g.work.Memory+"/memory.swap.max", "0")))
+	}
+	return errors.Join(err, writeInt(g.work.PIDs+"/pids.max", processes), g.limitCPU(l.CPUs))
+}
+
+func (g *Group) limitCPU(cpus float64) error {
+	const period, leastQuota = 100_000, 1000 // microseconds; the kernel's default and minimum
+	if cpus >= float64(runtime.NumCPU()) {
+		return nil
+	}
+	quota := max(int64(cpus*period), leastQuota)
+	if !g.work.hybrid() {
+		return write(g.work.CPU+"/cpu.max", fmt.Sprint(quota, period))
+	}
+	if err := writeInt(g.work.CPU+"/cpu.cfs_quota_us", quota); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil // v1 refuses a quota above an ancestor's, which then is the tighter limit
+}
+
+// Freeze stops the sandbox's commands, and returns once all have stopped.
+func (g *Group) Freeze(ctx context.Context) error {
+	if err := write(g.work.Unified+"/cgroup.freeze", "1"); err != nil {
+		return err
+	}
+	return await(ctx, func() (bool, error) {
+		events, err := read(g.work.Unified + "/cgroup.events")
+		return field(events, "frozen") == 1, err
+	})
+}
+
+// Thaw undoes Freeze.
+func (g *Group) Thaw() error { return write(g.work.Unified+"/cgroup.freeze", "0") }
+
+// AgentPID returns the agent's process id, or 0 if it has ended.
+func (g *Group) AgentPID() int {
+	if pids := procs(g.agent); len(pids) > 0 {
+		return pids[0]
+	}
+	return 0
+}
+
+// Remove kills the agent, whose end is the end of its PID namespace, and removes the cgroups.
+func (g *Group) Remove(ctx context.Context) error {
+	if err := unix.Rmdir(g.agent); errors.Is(err, unix.EBUSY) {
+		if err := optional(write(g.agent+"/cgroup.kill", "1")); err != nil {
+			return err
+		}
+		if err := remove(ctx, g.agent); err != nil {
+			return err
+		}
+	}
+	return remove(ctx, g.work.all()...)
+}

@@ -1,0 +1,56 @@
+package cgroup
+
+import (
+	"errors"
+	"time"
+)
+
+// CPU returns the CPU time that the sandbox's commands have used.
+func (g *Group) CPU() (time.Duration, error) {
+	stat, err := read(g.work.Unified + "/cpu.stat")
+	return time.Duration(field(stat, "usage_usec")) * time.Microsecond, err
+}
+
+// Memory returns the bytes of RAM charged to the sandbox, with the page cache that it filled.
+func (g *Group) Memory() (int64, error) { return g.work.memoryUsed() }
+
+func (d dirs) memoryUsed() (int64, error) {
+	if d.hybrid() {
+		return readInt(d.Memory + "/memory.usage_in_bytes")
+	}
+	return readInt(d.Memory + "/memory.current")
+}
+
+// Tasks returns how many processes and threads the sandbox's commands have.
+func (g *Group) Tasks() (int, error) {
+	n, err := readInt(g.work.PIDs + "/pids.current")
+	if g.work.hybrid() {
+		n = max(n-1, 0) // the agent's spawning thread
+	}
+	return int(n), err
+}
+
+func (g *Group) oomFile() string {
+	if g.work.hybrid() {
+		return g.work.Memory + "/memory.oom_control"
+	}
+	return g.work.Memory + "/memory.events"
+}
+
+// OOMKills counts the processes that the kernel killed for lack of memory, the sandbox's or the host's.
+func (g *Group) OOMKills() (int64, error) {
+	text, err := read(g.oomFile())
+	return field(text, "oom_kill"), err
+}
+
+// LimitHits returns a count that grows when the sandbox runs into its own memory limit. A kill that
+// comes without such growth was for the host's lack of memory.
+func (g *Group) LimitHits() (int64, error) {
+	if !g.work.hybrid() {
+		text, err := read(g.oomFile())
+		return field(text, "oom"), err
+	}
+	memory, err := readInt(g.work.Memory + "/memory.failcnt")
+	withSwap, swapErr := readInt(g.work.Memory + "/memory.memsw.failcnt")
+	return memory + withSwap, errors.Join(err, optional(swapErr))
+}

@@ -1,0 +1,163 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// newRoot is where the sandbox's root filesystem is put together, in the spawner's root.
+const newRoot = "/root"
+
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// Much of /proc is closed to a sandbox anyway, since its root is not the host's.
+var (
+	procReadOnly    = []string{"sys", "irq", "bus", "fs"}
+	procMaskedDirs  = []string{"acpi", "asound", "scsi"}
+	procMaskedFiles = []string{
+		"interrupts", "kcore", "keys", "kpagecgroup", "kpagecount", "kpageflags", "latency_stats", "sysrq-trigger", "timer_list",
+	}
+)
+
+// shield puts the agent out of the reach of the sandbox's root, which has the same user id.
+func shield() error {
+	// prlimit lets a process change the limits of any other whose three group ids all equal its own.
+	const oddGroup = 65533
+	unix.Umask(0o022)
+	return errors.Join(
+		os.NewSyscallError("setresgid", syscall.Setresgid(-1, -1, oddGroup)),
+		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)),
+		os.NewSyscallError("close_range", unix.CloseRange(linkFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC)),
+	)
+}
+
+// configure sets up the new namespaces.
+func configure() error {
+	for _, setting := range [][2]string{
+		{"user/max_user_namespaces", "0"},
+		{"net/ipv4/ip_unprivileged_port_start", "0"},
+		{"net/ipv4/ping_group_range", "0 65535"},
+	} {
+		if err := writeAt(unix.AT_FDCWD, "/proc/sys/"+setting[0], setting[1]); err != nil {
+			return err
+		}
+	}
+	if err := unix.Sethostname([]byte(Hostname)); err != nil {
+		return os.NewSyscallError("sethostname", err)
+	}
+	return LoopbackUp()
+}
+
+// LoopbackUp brings up the loopback interface of this network namespace.
+func LoopbackUp() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return os.NewSyscallError("bring up loopback", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request))
+}
+
+// stage mounts what does not depend on the image. The kernel allows a new proc only while another
+// is in full view, so this cannot wait until the old root is gone.
+func stage() error {
+	err := errors.Join(
+		Mount("proc", "/stage", "proc", inert, ""),
+		Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256"),
+	)
+	present := func(e error) {
+		if !errors.Is(e, unix.ENOENT) {
+			err = errors.Join(err, e)
+		}
+	}
+	for _, name := range procReadOnly {
+		present(bindReadOnly("/stage/" + name))
+	}
+	for _, name := range procMaskedDirs {
+		present(Mount("/empty", "/stage/"+name, "", unix.MS_BIND, ""))
+	}
+	for _, name := range procMaskedFiles {
+		present(Mount("/dev/null", "/stage/"+name, "", unix.MS_BIND, ""))
+	}
+	return err
+}
+
+// pivot completes the new root and leaves the old one.
+func pivot(shmBytes string) error {
+	if err := errors.Join(
+		Mount("/stage", newRoot+"/proc", "", unix.MS_MOVE, ""),
+		Mount("/sys", newRoot+"/sys", "", unix.MS_BIND|unix.MS_REC, ""),
+		Mount("/dev", newRoot+"/dev", "", unix.MS_BIND|unix.MS_REC, ""),
+		Mount("shm", newRoot+"/dev/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777,size="+shmBytes),
+	); err != nil {
+		return err
+	}
+	return PivotRoot(newRoot)
+}
+
+// PivotRoot makes the mount at dir the root of this mount namespace, and detaches all outside it.
+func PivotRoot(dir string) error {
+	if err := os.Chdir(dir); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return os.NewSyscallError("pivot_root", err)
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return os.NewSyscallError("detach the old root", err)
+	}
+	return os.Chdir("/")
+}
+
+// Mount is the system call, with an error that says what was being mounted.
+func Mount(source, target, kind string, flags uintptr, data string) error {
+	if err := unix.Mount(source, target, kind, flags, data); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
+	}
+	return nil
+}
+
+// ReadOnly makes the mount at path read-only.
+func ReadOnly(path string) error {
+	if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+		return &fs.PathError{Op: "make read-only", Path: path, Err: err}
+	}
+	return nil
+}
+
+func bindReadOnly(path string) error {
+	if err := Mount(path, path, "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	return ReadOnly(path)
+}
+
+// attach puts a detached mount at path. It does not follow a symbolic link there, but covers it.
+func attach(mount *os.File, path string) error {
+	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &fs.PathError{Op: "move_mount", Path: path, Err: err}
+	}
+	return nil
+}
+
+func writeAt(dir int, name, value string) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		_ = unix.Close(fd)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: name, Err: err}
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/rootfs"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/layer/cache"
+)
+
+// Create implements backend.Backend.
+func (b *Backend) Create(ctx context.Context, spec backend.Spec) (backend.Instance, error) {
+	leave, err := b.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	if err := checkPaths(spec); err != nil {
+		return nil, err
+	}
+	layers, err := b.mountLayers(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	const tries = 3
+	var k *blank
+	for range tries {
+		if k, err = b.start(ctx, spec, layers); !errors.Is(err, errHelperDied) {
+			break
+		}
+	}
+	if err != nil {
+		b.releaseLayers(layers)
+		return nil, err
+	}
+	return b.newSandbox(spec, k, layers), nil
+}
+
+func checkPaths(spec backend.Spec) error {
+	const most = link.MaxBytes / 2
+	size := 0
+	for _, paths := range [][]string{spec.Protect, spec.Hide} {
+		for _, path := range paths {
+			size += len(path) + 2
+		}
+	}
+	if size > most {
+		return fault.InvalidArgument.Errorf("protect and hide have %d bytes of paths, and the limit is %d", size, most)
+	}
+	return nil
+}
+
+// start turns a blank into the sandbox.
+func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLayer) (_ *blank, err error) {
+	class := cgroup.BestEffort
+	if spec.Latency {
+		class = cgroup.Latency
+	}
+	k, err := b.pool.take(ctx, class)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			b.discard(k)
+		}
+	}()
+	mounts := make([]*rootfs.Layer, len(layers))
+	for i, layer := range layers {
+		mounts[i] = layer.mount
+	}
+	dir := "../sandboxes/" + k.group.Name
+	root, err := b.mounts.Overlay(mounts, dir+"/upper", dir+"/work")
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	memory := int64(spec.MemoryMB) << 20
+	if err := k.group.Limit(cgroup.Limits{CPUs: spec.CPUs, MemoryBytes: memory, Processes: spec.MaxProcs}); err != nil {
+		return nil, err
+	}
+	if err := k.saveState(spec.ID, layers); err != nil {
+		return nil, err
+	}
+	// /dev/shm counts as memory and outlives the commands that fill it. At half, they can still run.
+	assignment := confine.Assignment{Root: root, Workdir: spec.Workdir, ShmBytes: memory / 2, Protect: spec.Protect, Hide: spec.Hide}
+	if err := k.call(ctx, assignment.Message()); err != nil {
+		return nil, err
+	}
+	return k, k.link.Close()
+}
+
+// heldLayer is one sandbox's hold on a layer, in the cache and among the mounts.
+type heldLayer struct {
+	handle *cache.Handle
+	key    string
+	mount  *rootfs.Layer
+}
+
+func (b *Backend) mountLayers(ctx context.Context, spec backend.Spec) ([]heldLayer, error) {
+	const atOnce = 16 // a layer that is not cached waits for the store
+	layers := make([]heldLayer, len(spec.Layers))
+	mount := func(i int) error {
+		handle, err := b.config.Layers.Open(ctx, spec.Layers[i])
+		if err != nil {
+			return err
+		}
+		layers[i] = heldLayer{handle: handle, key: handle.Key(), mount: b.mounts.Hold(handle.Key())}
+		if err := b.mounts.Mount(layers[i].mount, handle.File()); err != nil {
+			return fmt.Errorf("layer %s: %w", spec.Layers[i], err)
+		}
+		return nil
+	}
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	var err error
+	for i := range layers {
+		if i < len(layers)-1 {
+			group.Go(func() error { return mount(i) })
+		} else {
+			err = mount(i)
+		}
+	}
+	if othersErr := group.Wait(); othersErr != nil {
+		err = othersErr
+	}
+	if err != nil {
+		b.releaseLayers(layers)
+		return nil, err
+	}
+	return layers, nil
+}
+
+func (b *Backend) releaseLayers(layers []heldLayer) {
+	for _, layer := range layers {
+		if layer.handle != nil {
+			b.mounts.Release(layer.mount)
+			layer.handle.Close()
+		}
+	}
+}

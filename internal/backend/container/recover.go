@@ -1,0 +1,122 @@
+package container
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+
+	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const stateVersion = 1
+
+// state is a sandbox's state.json. It is not synced, because no sandbox outlives a reboot.
+type state struct {
+	Version int          `json:"version"`
+	ID      string       `json:"id"`
+	Class   cgroup.Class `json:"class"`
+	Layers  []layerState `json:"layers"`
+
+	name string
+}
+
+type layerState struct {
+	Key  string `json:"key"`
+	Mark string `json:"mark"`
+}
+
+func (k *blank) saveState(id string, layers []heldLayer) error {
+	s := state{Version: stateVersion, ID: id, Class: k.class}
+	for _, layer := range layers {
+		s.Layers = append(s.Layers, layerState{Key: layer.key, Mark: layer.handle.Mark()})
+	}
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(k.dir+"/state.json", data, 0o600)
+}
+
+// inheritance is all that earlier nodes left.
+type inheritance struct {
+	groups map[string]*cgroup.Group // by name, for every folder and cgroup
+	states map[string]state         // by sandbox id
+}
+
+func (b *Backend) takeStock() (inheritance, error) {
+	found := inheritance{groups: map[string]*cgroup.Group{}, states: map[string]state{}}
+	entries, err := os.ReadDir(b.dir.sandboxes())
+	if err != nil {
+		return found, err
+	}
+	for _, entry := range entries {
+		s := state{name: entry.Name()}
+		found.groups[s.name] = b.cgroups.Group(cgroup.BestEffort, s.name)
+		path := b.dir.sandbox(s.name) + "/state.json"
+		data, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return found, err
+		}
+		err = json.Unmarshal(data, &s)
+		if s.Version > stateVersion {
+			return found, fault.Unsupported.Errorf("%s has version %d, and this dsec reads up to %d; upgrade dsec",
+				path, s.Version, stateVersion)
+		}
+		if err == nil {
+			found.states[s.ID] = s
+		}
+	}
+	for _, group := range b.cgroups.Groups() {
+		found.groups[group.Name] = group
+	}
+	return found, nil
+}
+
+// Recover implements backend.Backend.
+func (b *Backend) Recover(_ context.Context, spec backend.Spec) (backend.Instance, error) {
+	leave, err := b.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	s, ok := b.inherited.states[spec.ID]
+	if !ok || len(s.Layers) != len(spec.Layers) {
+		return nil, fault.SandboxLost.Errorf("its container is gone")
+	}
+	k := b.blankNamed(s.Class, s.name)
+	if pid := k.group.AgentPID(); pid != 0 {
+		k.agent, _ = findProcess(pid) // checked next, which also rules out a reuse of the id
+	}
+	if k.agent == nil || k.group.AgentPID() != k.agent.pid {
+		k.close()
+		return nil, fault.SandboxLost.Errorf("its agent ended while the node was down, perhaps in a reboot")
+	}
+	layers := make([]heldLayer, len(s.Layers))
+	for i, layer := range s.Layers {
+		handle, err := b.config.Layers.Adopt(spec.Layers[i], layer.Mark)
+		if err != nil {
+			b.releaseLayers(layers)
+			k.close()
+			return nil, err
+		}
+		layers[i] = heldLayer{handle: handle, key: layer.Key, mount: b.mounts.Hold(layer.Key)}
+	}
+	return b.newSandbox(spec, k, layers), nil
+}
+
+// Sweep implements backend.Backend.
+func (b *Backend) Sweep(ctx context.Context, keep func(id string) bool) (err error) {
+	for id, s := range b.inherited.states {
+		if keep(id) {
+			delete(b.inherited.groups, s.name)
+		}
+	}
+	for name, group := range b.inherited.groups {
+		err = errors.Join(err, (&blank{dir: b.dir.sandbox(name), group: group}).remove(ctx))
+	}
+	b.inherited = inheritance{}
+	return err
+}

@@ -1,0 +1,121 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/client"
+	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
+	"github.com/dsec-sandbox/dsec/internal/backend/netns"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/layer/diff"
+)
+
+// sandbox implements backend.Instance. It costs the node two descriptors: a pidfd and the channel.
+type sandbox struct {
+	*blank
+	backend *Backend
+	spec    backend.Spec
+	layers  []heldLayer
+	client  *client.Client
+	health  health
+
+	release  sync.Once
+	released chan struct{}
+}
+
+func (b *Backend) newSandbox(spec backend.Spec, k *blank, layers []heldLayer) *sandbox {
+	s := &sandbox{blank: k, backend: b, spec: spec, layers: layers, released: make(chan struct{})}
+	s.client = client.New(func(context.Context) (io.ReadWriteCloser, error) {
+		fd, err := link.Dial(k.socket(), unix.SOCK_STREAM)
+		if err != nil {
+			return nil, err
+		}
+		return os.NewFile(uintptr(fd), "agent"), nil
+	})
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.sandboxes[s] = struct{}{}
+	return s
+}
+
+func (s *sandbox) Agent() *client.Client { return s.client }
+
+// Freeze leaves the agent running, which changes no file unless the node asks.
+func (s *sandbox) Freeze(ctx context.Context) error {
+	err := s.group.Freeze(ctx)
+	if err != nil {
+		err = errors.Join(err, s.group.Thaw())
+	}
+	return err
+}
+
+func (s *sandbox) Thaw(context.Context) error { return s.group.Thaw() }
+
+func (s *sandbox) Pause(ctx context.Context) error { return s.Freeze(ctx) }
+
+func (s *sandbox) Resume(ctx context.Context) error { return s.Thaw(ctx) }
+
+func (s *sandbox) Diff(ctx context.Context, w io.Writer) error {
+	return diff.WriteUpper(ctx, w, s.upper(), diff.IDMap{Base: spawner.FirstID, Size: spawner.IDCount})
+}
+
+func (s *sandbox) Usage(ctx context.Context) (backend.Usage, error) {
+	cpu, cpuErr := s.group.CPU()
+	memory, memoryErr := s.group.Memory()
+	tasks, tasksErr := s.group.Tasks()
+	disk, diskErr := upper.Size(ctx, s.upper())
+	return backend.Usage{CPUSeconds: cpu.Seconds(), MemoryBytes: memory, DiskBytes: disk, Processes: tasks},
+		errors.Join(cpuErr, memoryErr, tasksErr, diskErr)
+}
+
+func (s *sandbox) Network(context.Context) (backend.Network, error) {
+	var fd int
+	var err error
+	if s.agent.control(func(pidfd uintptr) { fd, err = unix.FcntlInt(pidfd, unix.F_DUPFD_CLOEXEC, 0) }) != nil {
+		return nil, fault.SandboxLost.Errorf("its container is gone")
+	}
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return netns.New(os.NewFile(uintptr(fd), "pidfd")), nil
+}
+
+func (s *sandbox) Destroy(ctx context.Context) error {
+	leave, err := s.backend.enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	select {
+	case <-s.released:
+		return nil
+	default:
+	}
+	if err := s.remove(ctx); err != nil {
+		return err
+	}
+	s.letGo()
+	return nil
+}
+
+// letGo frees what the node's process holds of the sandbox.
+func (s *sandbox) letGo() {
+	s.release.Do(func() {
+		s.backend.mu.Lock()
+		delete(s.backend.sandboxes, s)
+		s.backend.mu.Unlock()
+		close(s.released)
+		_ = s.client.Close()
+		s.close()
+		s.backend.releaseLayers(s.layers)
+	})
+}

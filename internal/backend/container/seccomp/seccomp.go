@@ -1,0 +1,162 @@
+// Package seccomp compiles Docker's default system call policy into a short filter.
+//
+// The kernel compiles a filter each time it is loaded, which is once for each sandbox. So runs of
+// calls with one verdict become ranges, and a binary search finds the range.
+package seccomp
+
+import (
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+
+	"github.com/elastic/go-seccomp-bpf/arch"
+	profile "github.com/moby/profiles/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// Offsets in the kernel's struct seccomp_data.
+const offsetNumber, offsetArch, offsetArgs = 0, 4, 16
+
+var (
+	allow   = bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	deny    = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
+	unknown = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)} // lets a libc fall back
+)
+
+// abis lists the calling conventions that programs may use on each kind of host.
+var abis = map[string][]*arch.Info{
+	"amd64": {arch.X86_64, arch.I386},
+	"arm64": {arch.AARCH64},
+}
+
+// Filter returns the filter for this machine, as an array of the kernel's struct sock_filter.
+func Filter() ([]byte, error) {
+	program, err := compile()
+	if err != nil {
+		return nil, fmt.Errorf("compile the seccomp policy: %w", err)
+	}
+	raw, err := bpf.Assemble(program)
+	if err != nil {
+		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
+	}
+	return binary.Append(nil, binary.NativeEndian, raw)
+}
+
+// policy maps each allowed call to its conditions, of which one must hold. None means always.
+type policy map[string][]specs.LinuxSeccompArg
+
+func loadPolicy() (policy, error) {
+	// Of the capabilities that commands have, only this one widens the profile.
+	process := &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: []string{"CAP_SYS_CHROOT"}}}
+	docker, err := profile.GetDefaultProfile(&specs.Spec{Process: process})
+	if err != nil {
+		return nil, err
+	}
+	// Commands start with clone3. Its flags are out of a filter's sight, but a user namespace is the
+	// only one that needs no capability, and a sandbox's limit on those is zero.
+	allowed := policy{"clone3": nil}
+	for _, rule := range docker.Syscalls {
+		if rule.Action != specs.ActAllow {
+			continue
+		}
+		if len(rule.Args) > 1 {
+			return nil, fmt.Errorf("the rule for %v has more than one condition", rule.Names)
+		}
+		for _, name := range rule.Names {
+			allowed[name] = append(allowed[name], rule.Args...)
+		}
+	}
+	return allowed, nil
+}
+
+func compile() ([]bpf.Instruction, error) {
+	allowed, err := loadPolicy()
+	if err != nil {
+		return nil, err
+	}
+	if abis[runtime.GOARCH] == nil {
+		return nil, fmt.Errorf("no system call table for %s", runtime.GOARCH)
+	}
+	program := []bpf.Instruction{bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS}}
+	for _, abi := range slices.Backward(abis[runtime.GOARCH]) {
+		spans, err := allowed.spans(abi)
+		if err != nil {
+			return nil, err
+		}
+		calls := append([]bpf.Instruction{bpf.LoadAbsolute{Off: offsetNumber, Size: 4}}, search(spans)...)
+		program = branch(bpf.JumpNotEqual, uint32(abi.ID), calls, program)
+	}
+	return append([]bpf.Instruction{bpf.LoadAbsolute{Off: offsetArch, Size: 4}}, program...), nil
+}
+
+// span is the verdict on the calls from first up to the next span's.
+type span struct {
+	first   uint32
+	verdict []bpf.Instruction
+}
+
+func (p policy) spans(abi *arch.Info) ([]span, error) {
+	var spans []span
+	last := slices.Max(slices.Collect(maps.Keys(abi.SyscallNumbers)))
+	for number := range last + 2 {
+		verdict := []bpf.Instruction{unknown}
+		if name, known := abi.SyscallNumbers[number]; known {
+			var err error
+			if verdict, err = p.verdict(name); err != nil {
+				return nil, err
+			}
+		}
+		if len(spans) == 0 || !slices.Equal(spans[len(spans)-1].verdict, verdict) {
+			spans = append(spans, span{uint32(number), verdict})
+		}
+	}
+	return spans, nil
+}
+
+// verdict looks at the low half of an argument, which is all that the kernel uses of those in the policy.
+func (p policy) verdict(name string) ([]bpf.Instruction, error) {
+	conditions, allowed := p[name]
+	if !allowed {
+		return []bpf.Instruction{deny}, nil
+	}
+	if len(conditions) == 0 {
+		return []bpf.Instruction{allow}, nil
+	}
+	code := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*uint32(conditions[0].Index), Size: 4}}
+	tests := map[specs.LinuxSeccompOperator]bpf.JumpTest{
+		specs.OpEqualTo:     bpf.JumpEqual,
+		specs.OpNotEqual:    bpf.JumpNotEqual,
+		specs.OpLessThan:    bpf.JumpLessThan,
+		specs.OpGreaterThan: bpf.JumpGreaterThan,
+		specs.OpMaskedEqual: bpf.JumpBitsNotSet,
+	}
+	for i, c := range conditions {
+		test, ok := tests[c.Op]
+		if !ok || c.ValueTwo != 0 || c.Index != conditions[0].Index || len(conditions) > 255 {
+			return nil, fmt.Errorf("cannot compile the condition %+v on %s", c, name)
+		}
+		code = append(code, bpf.JumpIf{Cond: test, Val: uint32(c.Value), SkipTrue: uint8(len(conditions) - i)})
+	}
+	return append(code, deny, allow), nil
+}
+
+func search(spans []span) []bpf.Instruction {
+	if len(spans) == 1 {
+		return spans[0].verdict
+	}
+	middle := len(spans) / 2
+	return branch(bpf.JumpGreaterOrEqual, spans[middle].first, search(spans[:middle]), search(spans[middle:]))
+}
+
+// branch runs then if the test holds, and otherwise if not. Both must end in a return.
+func branch(test bpf.JumpTest, value uint32, otherwise, then []bpf.Instruction) []bpf.Instruction {
+	head := []bpf.Instruction{bpf.JumpIf{Cond: test, Val: value, SkipTrue: uint8(len(otherwise))}}
+	if len(otherwise) > 255 { // beyond the reach of a conditional jump
+		head = []bpf.Instruction{bpf.JumpIf{Cond: test, Val: value, SkipFalse: 1}, bpf.Jump{Skip: uint32(len(otherwise))}}
+	}
+	return slices.Concat(head, otherwise, then)
+}

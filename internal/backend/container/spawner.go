@@ -1,0 +1,75 @@
+package container
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
+)
+
+// spawnerClient starts a spawner when it needs one, and another if that dies.
+type spawnerClient struct {
+	agent string
+	dir   folder
+
+	mu    sync.Mutex // guards the rest, and is held for a whole request
+	conn  *link.Conn
+	ended <-chan struct{}
+}
+
+// spawn starts a blank in a cgroup, with peer as its link.
+func (s *spawnerClient) spawn(peer, cgroup *os.File, oomScore int) (*process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn == nil {
+		if err := s.start(); err != nil {
+			return nil, fmt.Errorf("start the spawner: %w", err)
+		}
+	}
+	s.conn.SetDeadline(time.Now().Add(helperPatience))
+	reply, err := s.conn.Call(link.Message{Fields: []string{strconv.Itoa(oomScore)}, Files: []*os.File{peer, cgroup}})
+	if link.Refused(err) {
+		return nil, err
+	}
+	if err != nil {
+		_ = s.conn.Close()
+		s.conn = nil
+		return nil, fmt.Errorf("the spawner %w: %w", errHelperDied, err)
+	}
+	pid, _ := strconv.Atoi(reply.Fields[0])
+	return &process{pid: pid, pidfd: reply.Files[0]}, nil
+}
+
+func (s *spawnerClient) start() error {
+	conn, peer, err := link.Pair()
+	if err != nil {
+		return err
+	}
+	s.ended, err = startHelper(s.dir, []string{s.agent, spawner.Mode, s.dir.layers()}, unix.CLONE_NEWNS|unix.CLONE_NEWNET, peer)
+	_ = peer.Close()
+	if err == nil {
+		conn.SetDeadline(time.Now().Add(helperPatience))
+		_, err = conn.Await()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return err
+	}
+	s.conn = conn
+	return nil
+}
+
+func (s *spawnerClient) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn != nil {
+		_ = s.conn.Close()
+		<-s.ended
+	}
+}

@@ -1,0 +1,92 @@
+package spawner
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
+)
+
+// program is a copy of this program, which a sandbox can neither read nor write, and an upgrade does
+// not replace.
+const program = "/dsec-agent"
+
+const inert = unix.MS_NOSUID | unix.MS_NOEXEC
+
+var devices = map[string][2]uint32{
+	"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0},
+}
+
+var deviceLinks = map[string]string{
+	"fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
+	"ptmx": "pts/ptmx",
+}
+
+var sysMasked = []string{"firmware", "devices/virtual/powercap", "devices/virtual/dmi"}
+
+// enterRoot replaces the host's mounts with the read-only root that every blank starts from. Its
+// /dev and /sys serve all sandboxes, which saves each a dozen mounts. /sys shows only loopback,
+// since it belongs to the spawner's network namespace.
+func enterRoot(scratch string) error {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	unix.Umask(0)
+	for _, step := range []func() error{
+		confine.LoopbackUp,
+		func() error { return confine.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") },
+		func() error { return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755") },
+		func() error { return os.Chdir(scratch) },
+		func() error { return makeDirs("proc", "sys", "dev", "root", "stage", "cgroup", "empty") },
+		func() error { return os.Chown("empty", FirstID, FirstID) },
+		func() error { return os.WriteFile("denied", nil, 0) },
+		func() error { return os.WriteFile("."+program, self, 0o111) },
+		func() error { return confine.Mount("proc", "proc", "proc", inert|unix.MS_NODEV, "") },
+		mountDev,
+		func() error { return confine.ReadOnly(".") },
+		mountSys,
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return confine.PivotRoot(".")
+}
+
+func makeDirs(names ...string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, os.Mkdir(name, 0o755))
+	}
+	return err
+}
+
+func mountDev() error {
+	if err := confine.Mount("dev", "dev", "tmpfs", inert, "mode=755"); err != nil {
+		return err
+	}
+	err := errors.Join(os.Chown("dev", FirstID, FirstID), makeDirs("dev/pts", "dev/shm"))
+	for name, number := range devices {
+		err = errors.Join(err,
+			os.NewSyscallError("mknod "+name, unix.Mknod("dev/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(number[0], number[1])))),
+			os.Chown("dev/"+name, FirstID, FirstID))
+	}
+	for name, target := range deviceLinks {
+		err = errors.Join(err, os.Symlink(target, "dev/"+name), os.Lchown("dev/"+name, FirstID, FirstID))
+	}
+	return errors.Join(err, confine.ReadOnly("dev"))
+}
+
+func mountSys() error {
+	if err := confine.Mount("sysfs", "sys", "sysfs", inert|unix.MS_NODEV|unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	for _, name := range sysMasked {
+		if err := confine.Mount("empty", "sys/"+name, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	return nil
+}
