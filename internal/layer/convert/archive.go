@@ -110,7 +110,7 @@ func (a *Archive) Next() (*tar.Header, error) {
 		return h, nil
 	case err != io.EOF:
 		return nil, a.explain(err)
-	case a.plain.err != nil && !a.Verified:
+	case a.plain.err == io.EOF && !a.Verified:
 		return nil, a.explain(io.ErrUnexpectedEOF)
 	}
 	// Checksums and digests come last.
