@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -38,13 +39,16 @@ func (l *Lease) Publish(ctx context.Context, image Image) (digest.Digest, error)
 	if image.Size <= 0 || image.Size > maxLayerBytes {
 		return "", fault.InvalidArgument.Errorf("a layer of %d bytes: the limit is %d GiB", image.Size, maxLayerBytes>>30)
 	}
-	p := packer{image: image}
+	p, began := packer{image: image}, time.Now()
 	m, err := p.describe(ctx)
 	if err == nil {
 		err = l.claim(ctx, m.Digest)
 	}
 	if err == nil {
 		err = p.upload(ctx, l.store, m)
+	}
+	if err == nil && time.Since(began) > leaseRenewal {
+		err = l.confirmPacks(ctx, m)
 	}
 	if err == nil {
 		err = store.Write(ctx, l.store, manifestKey(m.Digest), m.Bytes())
@@ -53,6 +57,19 @@ func (l *Lease) Publish(ctx context.Context, image Image) (digest.Digest, error)
 		return "", fmt.Errorf("publish layer: %w", err)
 	}
 	return m.Digest, nil
+}
+
+// confirmPacks is for a publisher so slow that its lease may have run out on the way.
+func (l *Lease) confirmPacks(ctx context.Context, m *Manifest) error {
+	if err := l.claim(ctx, m.Digest); err != nil {
+		return err
+	}
+	for pack := range m.packs {
+		if _, err := l.store.Stat(ctx, packKey(m.Digest, pack)); err != nil {
+			return fault.Unavailable.Wrap(err)
+		}
+	}
+	return nil
 }
 
 // packer turns an image into packs, in two passes: the keys depend on the hashes.

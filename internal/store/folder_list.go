@@ -22,7 +22,11 @@ func (f *folder) List(ctx context.Context, prefix string) iter.Seq2[Object, erro
 			return
 		}
 		dir, start := path.Split(prefix)
-		if err := f.walk(ctx, dir, start, yield); err != nil && !errors.Is(err, errListStopped) {
+		_, err := os.Stat(filepath.Join(f.root, uploadsDir))
+		if err == nil {
+			err = f.walk(ctx, dir, start, yield)
+		}
+		if err != nil && !errors.Is(err, errListStopped) {
 			yield(Object{}, unavailable("list", prefix, err))
 		}
 	}

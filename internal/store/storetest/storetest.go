@@ -1,0 +1,67 @@
+// Package storetest provides stores for tests.
+package storetest
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/dsec-sandbox/dsec/internal/store"
+	"github.com/dsec-sandbox/dsec/internal/testenv"
+)
+
+// Folder returns a store in a new folder, whose path is its Location.
+func Folder(t testing.TB) store.Store {
+	t.Helper()
+	s, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "store"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// Minio is an S3 server on loopback, with one bucket.
+type Minio struct {
+	Store   store.Store
+	Address string
+	Process *os.Process
+}
+
+// StartMinio starts a server for the rest of the test, and puts its keys in the environment.
+func StartMinio(t testing.TB) *Minio {
+	t.Helper()
+	testenv.Isolated(t)
+	program, dir, secret := testenv.Tool(t, "minio"), t.TempDir(), rand.Text()
+	t.Setenv("AWS_ACCESS_KEY_ID", "dsec-test")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", secret)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	m := &Minio{Address: listener.Addr().String()}
+	_ = listener.Close()
+
+	// A folder in its data folder is a bucket.
+	if err := os.MkdirAll(filepath.Join(dir, "data", "bucket"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(program, "server", "--quiet", "--address", m.Address, filepath.Join(dir, "data"))
+	cmd.Env = []string{"HOME=" + dir, "MINIO_ROOT_USER=dsec-test", "MINIO_ROOT_PASSWORD=" + secret, "MINIO_BROWSER=off", "MINIO_UPDATE=off"}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	m.Process = cmd.Process
+	testenv.Eventually(t, func() (err error) {
+		m.Store, err = store.Open(t.Context(), fmt.Sprintf("s3://bucket/dsec?endpoint=http://%s&region=us-east-1", m.Address))
+		return err
+	})
+	return m
+}
