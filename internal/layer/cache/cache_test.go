@@ -1,7 +1,6 @@
 package cache_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -126,21 +125,24 @@ func TestFullDiskStillServes(t *testing.T) {
 }
 
 func TestMapping(t *testing.T) {
-	s, data := storetest.Folder(t), layertest.Random(1, 4*mib)
-	h := open(t, start(t, onDemand(t, s)), layertest.Publish(t, s, layertest.Image(data)))
-	file, err := h.OpenMappable(t.Context())
-	must(t, err)
-	defer file.Close()
-	// A VMM opens it again by path.
-	again, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
-	must(t, err)
-	defer again.Close()
-	mapped, err := unix.Mmap(int(again.Fd()), 0, len(data), unix.PROT_READ, unix.MAP_SHARED)
-	must(t, err)
-	if !bytes.Equal(mapped, data) {
-		t.Error("the mapping differs")
+	s := storetest.Folder(t)
+	c := start(t, onDemand(t, s))
+	for _, size := range []int{4096, 3*mib + 4096} { // one local, one served
+		data := layertest.Random(1, size)
+		file, err := open(t, c, layertest.Publish(t, s, layertest.Image(data))).OpenMappable(t.Context(), 8*mib)
+		must(t, err)
+		// A VMM opens it again by path.
+		again, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+		must(t, err)
+		mapped, err := unix.Mmap(int(again.Fd()), 0, 8*mib, unix.PROT_READ, unix.MAP_SHARED)
+		must(t, err)
+		// Page faults go through a system call: one in Go code would stop the collector meanwhile.
+		got, err := os.Create(filepath.Join(t.TempDir(), "copy"))
+		must(t, err)
+		_, err = got.Write(mapped)
+		must(t, errors.Join(err, check(got, append(data, make([]byte, 8*mib-size)...), 0, 8*mib)))
+		must(t, errors.Join(unix.Munmap(mapped), got.Close(), again.Close(), file.Close()))
 	}
-	must(t, unix.Munmap(mapped))
 }
 
 func TestFirstStartIsPrefetchedOnAnotherNode(t *testing.T) {

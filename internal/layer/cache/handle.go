@@ -32,7 +32,7 @@ func (h *Handle) Digest() digest.Digest { return h.digest }
 // shared, so do not close it. A mount stays valid after the handle is closed.
 func (h *Handle) File() *os.File { return h.source.file }
 
-// Size is the length of the image.
+// Size is the length of File: that of the image, and of any padding that OpenMappable left.
 func (h *Handle) Size() int64 { return h.source.size }
 
 // Local reports whether File is a local file, whose reads do not depend on the store.
@@ -47,21 +47,39 @@ func (h *Handle) Key() string {
 	return fmt.Sprintf("%s-%x", h.digest.Encoded(), h.source.epoch)
 }
 
-// OpenMappable opens the image again, for a VMM to map. The caller closes it. Anyone who is given
-// the descriptor can reopen it through /proc.
-func (h *Handle) OpenMappable(ctx context.Context) (*os.File, error) {
+// OpenMappable opens the image again, read-only, for a VMM to map. The file is padded with zeros
+// to at least size, a multiple of 2 MiB. Callers that give the same size share its pages. The
+// caller closes it, and anyone who is given the descriptor can reopen it through /proc.
+func (h *Handle) OpenMappable(ctx context.Context, size int64) (*os.File, error) {
 	switch {
 	case h.source.file == nil:
 		return nil, fmt.Errorf("layer %s: an adopted handle has no file", h.digest)
+	case size <= 0 || size%layerserver.MapUnit != 0 || size > layerserver.MaxMapBytes:
+		return nil, fmt.Errorf("layer %s: cannot map %d bytes", h.digest, size)
 	case h.Local():
-		return os.Open(fmt.Sprintf("/proc/self/fd/%d", h.source.file.Fd()))
+		return h.cache.padded(h.source.file, size)
 	}
-	file, epoch, err := h.cache.server.Open(ctx, h.source.manifest, true)
+	file, epoch, err := h.cache.server.Open(ctx, h.source.manifest, size)
 	if err == nil && epoch != h.source.epoch {
 		_ = file.Close()
 		return nil, fault.Unavailable.Errorf("layer %s: the layer server was replaced", h.digest)
 	}
 	return file, err
+}
+
+// padded reopens a local file, after adding a hole to its end if it is shorter than size.
+func (c *Cache) padded(file *os.File, size int64) (*os.File, error) {
+	path := fmt.Sprintf("/proc/self/fd/%d", file.Fd())
+	c.mu.Lock() // so that a smaller size cannot undo a larger one
+	defer c.mu.Unlock()
+	info, err := file.Stat()
+	if err == nil && info.Size() < size {
+		err = os.Truncate(path, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
 }
 
 // Err is a fault.SandboxLost if any read of the layer on this node has failed, or the layer server

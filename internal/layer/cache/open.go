@@ -121,7 +121,7 @@ func (c *Cache) load(ctx context.Context, d digest.Digest, s *source) error {
 		return err
 	}
 	if len(c.config.Server) > 0 && reader.Size > smallLayerBytes {
-		s.file, s.epoch, err = c.server.Open(ctx, reader.Manifest, false)
+		s.file, s.epoch, err = c.server.Open(ctx, reader.Manifest, 0)
 		if !errors.Is(err, fault.Unsupported) {
 			s.size, s.manifest = reader.Size, reader.Manifest
 			return err

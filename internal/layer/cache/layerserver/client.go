@@ -58,10 +58,10 @@ func (c *Client) Alive(epoch Epoch) bool {
 // Trouble returns what went wrong with a layer. It speaks for a server that is Alive afterwards.
 func (c *Client) Trouble(d digest.Digest) (Trouble, error) { return readTrouble(troublePath(c.dir, d)) }
 
-// Open returns a layer's file, with its metadata fetched. A mappable file goes through the page
-// cache; the other does not, since EROFS has its own. The error is a fault.Unsupported if this host
-// cannot serve layers.
-func (c *Client) Open(ctx context.Context, m *layer.Manifest, mappable bool) (*os.File, Epoch, error) {
+// Open returns a layer's file, with its metadata fetched. With mapBytes zero, the file is for
+// mounting and bypasses the page cache, since EROFS has its own. Otherwise it is for mapping, and
+// padded to that length. The error is a fault.Unsupported if this host cannot serve layers.
+func (c *Client) Open(ctx context.Context, m *layer.Manifest, mapBytes int64) (*os.File, Epoch, error) {
 	conn, err := c.connect(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -76,10 +76,7 @@ func (c *Client) Open(ctx context.Context, m *layer.Manifest, mappable bool) (*o
 	if answer.Error != "" {
 		return nil, 0, answer.Class.Errorf("%s", answer.Error)
 	}
-	if mappable {
-		answer.Name += mappableSuffix
-	}
-	fd, err := unix.Openat(mount, answer.Name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(mount, fileName(answer.Number, mapBytes), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, 0, fault.Unavailable.Errorf("open layer %s at the layer server: %w", m.Digest, err)
 	}

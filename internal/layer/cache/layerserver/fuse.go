@@ -4,17 +4,30 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
-// Layer number n has two files: "n", with node id 2n, and "n.map", with node id 2n+1.
-const mappableSuffix = ".map"
+// A file in the mount is named by its node id, in decimal. The id's high bits are the layer's
+// number. Its low bits are zero for the file to mount, and for a file to map they are its length in
+// units of MapUnit.
+const (
+	// MapUnit is what the length of a mappable file is a multiple of, as virtio-pmem asks.
+	MapUnit = 2 << 20
+	// MaxMapBytes bounds the length of a mappable file.
+	MaxMapBytes = unitMask * MapUnit
 
-func fileName(number uint64) string { return strconv.FormatUint(number, 10) }
+	unitBits = 24
+	unitMask = 1<<unitBits - 1
+)
+
+func fileName(number uint64, mapBytes int64) string {
+	return strconv.FormatUint(number<<unitBits|uint64(mapBytes/MapUnit), 10)
+}
+
+func fileSize(s *served, node uint64) int64 { return max(s.file.Size(), int64(node&unitMask)*MapUnit) }
 
 // mountDetached mounts the layers nowhere, and returns a descriptor for the mount.
 func mountDetached(layers *table) (server *fuse.Server, mount int, err error) {
@@ -69,24 +82,21 @@ func (f *filesystem) attributes(node uint64, attr *fuse.Attr) fuse.Status {
 		*attr = fuse.Attr{Ino: node, Mode: unix.S_IFDIR | 0o500, Nlink: 2}
 		return fuse.OK
 	}
-	s := f.layers.find(node/2, false)
+	s := f.layers.find(node>>unitBits, false)
 	if s == nil {
 		return fuse.ENOENT
 	}
-	size := uint64(s.file.Size())
+	size := uint64(fileSize(s, node))
 	*attr = fuse.Attr{Ino: node, Mode: unix.S_IFREG | 0o444, Nlink: 1, Size: size, Blocks: (size + 511) / 512, Blksize: 4096}
 	return fuse.OK
 }
 
 func (f *filesystem) Lookup(_ <-chan struct{}, _ *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	name, mappable := strings.CutSuffix(name, mappableSuffix)
-	number, err := strconv.ParseUint(name, 10, 63)
-	if err != nil || number == 0 {
+	node, err := strconv.ParseUint(name, 10, 64)
+	if err != nil || node <= unitMask {
 		return fuse.ENOENT
 	}
-	if out.NodeId = 2 * number; mappable {
-		out.NodeId++
-	}
+	out.NodeId = node
 	out.SetAttrTimeout(attrTimeout)
 	return f.attributes(out.NodeId, &out.Attr)
 }
@@ -97,11 +107,11 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 }
 
 func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	if f.layers.find(in.NodeId/2, true) == nil {
+	if f.layers.find(in.NodeId>>unitBits, true) == nil {
 		return fuse.ENOENT
 	}
 	out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
-	if in.NodeId%2 == 0 {
+	if in.NodeId&unitMask == 0 {
 		// Besides a second copy, the page cache would read ahead with no idea where files end.
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
@@ -109,24 +119,25 @@ func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 }
 
 func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	if s := f.layers.find(in.NodeId/2, false); s != nil {
+	if s := f.layers.find(in.NodeId>>unitBits, false); s != nil {
 		f.layers.release(s)
 	}
 }
 
 // Read ignores interrupts: its pages are shared, and a signal to one reader must not fail them.
 func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	s := f.layers.find(in.NodeId/2, true)
+	s := f.layers.find(in.NodeId>>unitBits, true)
 	if s == nil {
 		return nil, fuse.EBADF
 	}
 	defer f.layers.release(s)
 	offset := int64(in.Offset)
-	if offset >= s.file.Size() {
-		return fuse.ReadResultData(nil), fuse.OK
+	buf = buf[:max(0, min(int64(in.Size), fileSize(s, in.NodeId)-offset))]
+	n := max(0, min(int64(len(buf)), s.file.Size()-offset))
+	if clear(buf[n:]); n == 0 {
+		return fuse.ReadResultData(buf), fuse.OK
 	}
-	buf = buf[:min(int64(in.Size), s.file.Size()-offset)]
-	if err := s.file.Fill(buf, offset); err != nil {
+	if err := s.file.Fill(buf[:n], offset); err != nil {
 		s.trouble.failed(err)
 		return nil, fuse.EIO
 	}

@@ -43,10 +43,10 @@ type request struct {
 }
 
 type reply struct {
-	Epoch Epoch       `json:"epoch"`
-	Name  string      `json:"name,omitempty"` // of the layer's file in the mount
-	Class fault.Class `json:"class,omitempty"`
-	Error string      `json:"error,omitempty"`
+	Epoch  Epoch       `json:"epoch"`
+	Number uint64      `json:"number,omitempty"` // of the layer, from which its files' names follow
+	Class  fault.Class `json:"class,omitempty"`
+	Error  string      `json:"error,omitempty"`
 }
 
 // socketPath goes through the open folder, because a socket's path is limited to 107 bytes.

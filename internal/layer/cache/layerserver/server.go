@@ -44,7 +44,7 @@ func Main(args []string) error {
 
 	s, err := newServer(disk.Dir(args[0]))
 	report := os.NewFile(reportFD, "report")
-	_ = json.NewEncoder(report).Encode(newReply(0, "", err))
+	_ = json.NewEncoder(report).Encode(newReply(0, 0, err))
 	_ = report.Close()
 	if err != nil {
 		return err
@@ -95,38 +95,38 @@ func (s *server) answer(conn *net.UnixConn) {
 	if json.NewDecoder(conn).Decode(&question) != nil {
 		return
 	}
-	name, err := s.prepare(question)
-	if data, err := json.Marshal(newReply(s.epoch, name, err)); err == nil {
+	number, err := s.prepare(question)
+	if data, err := json.Marshal(newReply(s.epoch, number, err)); err == nil {
 		_, _, _ = conn.WriteMsgUnix(data, unix.UnixRights(s.mount), nil)
 	}
 }
 
-func newReply(epoch Epoch, name string, err error) reply {
+func newReply(epoch Epoch, number uint64, err error) reply {
 	if err != nil {
 		return reply{Epoch: epoch, Class: fault.ClassOf(err), Error: err.Error()}
 	}
-	return reply{Epoch: epoch, Name: name}
+	return reply{Epoch: epoch, Number: number}
 }
 
-func (s *server) prepare(question request) (name string, err error) {
+func (s *server) prepare(question request) (number uint64, err error) {
 	if question.Version > protocolVersion {
-		return "", fault.Unsupported.Errorf("the running layer server speaks version %d, not %d; `dsec down` ends it", protocolVersion, question.Version)
+		return 0, fault.Unsupported.Errorf("the running layer server speaks version %d, not %d; `dsec down` ends it", protocolVersion, question.Version)
 	}
 	m, err := layer.ParseManifest(question.Digest, question.Manifest)
 	if err != nil {
-		return "", err
+		return 0, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), question.Settings.OutageLimit)
 	defer cancel()
 	if err := s.layers.configure(ctx, question.Settings); err != nil {
-		return "", fault.Unavailable.Errorf("layer server: %w", err)
+		return 0, fault.Unavailable.Errorf("layer server: %w", err)
 	}
 	served, err := s.layers.attach(m)
 	if err != nil {
-		return "", fmt.Errorf("cache layer %s: %w", m.Digest, err)
+		return 0, fmt.Errorf("cache layer %s: %w", m.Digest, err)
 	}
 	defer s.layers.release(served)
-	return fileName(served.number), served.file.FetchMetadata()
+	return served.number, served.file.FetchMetadata()
 }
 
 func (s *server) tend() {
