@@ -1,0 +1,105 @@
+package trajectory
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/testing/protocmp"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/store"
+	"github.com/dsec-sandbox/dsec/internal/trajectory/journalpb"
+)
+
+// flaky is a store whose first Put fails.
+type flaky struct {
+	store.Store
+	puts atomic.Int32
+}
+
+func (f *flaky) Put(ctx context.Context, key string, r io.Reader, size int64) error {
+	if f.puts.Add(1) == 1 {
+		return fault.Unavailable.Errorf("the store is down")
+	}
+	return f.Store.Put(ctx, key, r, size)
+}
+
+func archive(t *testing.T, st store.Store, j *Journal) {
+	t.Helper()
+	archiver := NewArchiver(st, slog.New(slog.DiscardHandler))
+	defer archiver.Close()
+	archiver.Add("default", j)
+	archiver.workers.Wait()
+	if _, err := os.Stat(j.path); !os.IsNotExist(err) {
+		t.Errorf("the journal is still there: %v", err)
+	}
+}
+
+func readArchived(st store.Store, project string) (entries []*dsecv1.Entry, err error) {
+	err = ReadArchived(context.Background(), st, project, "a", 0, func(entry *dsecv1.Entry) error {
+		entries = append(entries, entry)
+		return nil
+	})
+	return entries, err
+}
+
+func TestArchiveOutlastsAnOutageAndExpires(t *testing.T) {
+	t.Parallel()
+	st := &flaky{Store: must(store.Open(t.Context(), t.TempDir()))}
+	j := must(openDir(t, t.TempDir(), DefaultLimits).Create("a", created(nil)))
+	must(j.Append(output(bytes.Repeat([]byte("x"), 2*smallJournal))))
+	want := readAll(j)
+	archive(t, st, j)
+
+	must(0, Expire(t.Context(), st, time.Now().Add(-time.Hour)))
+	if got := must(readArchived(st, "default")); !cmp.Equal(got, want, protocmp.Transform()) {
+		t.Errorf("the store has %d entries that differ from the journal's %d", len(got), len(want))
+	}
+	if got, err := readArchived(st, "another"); got != nil || !errors.Is(err, fault.NotFound) {
+		t.Errorf("another project read %d entries, %v", len(got), err)
+	}
+	must(0, Expire(t.Context(), st, time.Now().Add(time.Hour)))
+	if _, err := readArchived(st, "default"); !errors.Is(err, fault.NotFound) {
+		t.Errorf("after expiry: %v", err)
+	}
+}
+
+func TestSecretsStayOnTheNode(t *testing.T) {
+	st := must(store.Open(t.Context(), t.TempDir()))
+	j := must(openDir(t, t.TempDir(), DefaultLimits).Create("a", created(&dsecv1.Spec{
+		Env:       map[string]string{"HF_TOKEN": "hunter2-named", "MAX_TOKENS": "4096000", "URL": "https://u:hunter2-named@host"},
+		SecretEnv: map[string]string{"A": "hunter2-marked", "ODD": "exited", "P": "default"},
+	})))
+	must(j.Append(&journalpb.Frame{Entry: &dsecv1.Entry{Kind: &dsecv1.Entry_Command{Command: &dsecv1.CommandStarted{Command: &dsecv1.Command{
+		Argv: []string{"echo", "hunter2-late"}, SecretEnv: map[string]string{"B": "hunter2-late"},
+	}}}}}))
+	position := must(j.Append(output([]byte("hunter2-named hunter2-marked hunter2-late"))))
+	if got := must(j.At(position)).GetResult().GetStdout(); !bytes.HasPrefix(got, []byte("hunter2")) {
+		t.Errorf("a repeated call would get %q", got)
+	}
+	archive(t, st, j)
+
+	if stored := must(store.Read(t.Context(), st, storePrefix+"a", 1<<20)); bytes.Contains(stored, []byte("hunter2")) {
+		t.Errorf("the store has a secret: %q", stored)
+	}
+	entries := must(readArchived(st, "default"))
+	wantSpec := &dsecv1.Spec{
+		Env:       map[string]string{"MAX_TOKENS": "4096000", "URL": "https://u:[secret]@host"},
+		SecretEnv: map[string]string{"A": "", "HF_TOKEN": "", "ODD": "", "P": ""},
+	}
+	if diff := cmp.Diff(wantSpec, entries[0].GetCreated().GetSpec(), protocmp.Transform()); diff != "" {
+		t.Error(diff)
+	}
+	if result := entries[2].GetResult(); string(result.GetStdout()) != "[secret] [secret] [secret]" || result.GetOutcome() != "exited" {
+		t.Errorf("result = %v", result)
+	}
+}
