@@ -7,11 +7,13 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
@@ -61,7 +63,7 @@ func TestArchiveOutlastsAnOutageAndExpires(t *testing.T) {
 	archive(t, st, j)
 
 	must(0, Expire(t.Context(), st, time.Now().Add(-time.Hour)))
-	if got := must(readArchived(st, "default")); !cmp.Equal(got, want, protocmp.Transform()) {
+	if got := must(readArchived(st, "default")); !slices.EqualFunc(got, want, func(a, b *dsecv1.Entry) bool { return proto.Equal(a, b) }) {
 		t.Errorf("the store has %d entries that differ from the journal's %d", len(got), len(want))
 	}
 	if got, err := readArchived(st, "another"); got != nil || !errors.Is(err, fault.NotFound) {
