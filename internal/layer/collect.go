@@ -42,7 +42,7 @@ type Collected struct {
 
 // Run collects once. After an error, what it reports is still deleted and the store is sound.
 func (c Collector) Run(ctx context.Context) (Collected, error) {
-	run := &collection{Collector: c, live: newDigestFilter()}
+	run := &collection{Collector: c, live: NewFilter()}
 	if err := run.mark(ctx); err != nil {
 		return Collected{}, err
 	}
@@ -53,7 +53,7 @@ func (c Collector) Run(ctx context.Context) (Collected, error) {
 
 type collection struct {
 	Collector
-	live    *digestFilter // every layer seen with a root or a lease so far
+	live    *Filter // every layer seen with a root or a lease so far
 	settled time.Time
 
 	mu     sync.Mutex // guards result while layers are deleted
@@ -67,12 +67,12 @@ func (c *collection) mark(ctx context.Context) error {
 			return err
 		}
 		if d, ok := digestInKey(lease.Key); ok && time.Since(lease.Modified) <= LeaseTTL {
-			c.live.add(d)
+			c.live.Add(d)
 		} else if ok && !c.DryRun {
 			_ = c.Store.Delete(ctx, lease.Key)
 		}
 	}
-	return c.Roots(ctx, c.live.add)
+	return c.Roots(ctx, c.live.Add)
 }
 
 // digestInKey returns the layer that a key of the form FOLDER/HEX.SUFFIX belongs to.
@@ -90,7 +90,7 @@ func (c *collection) sweep(ctx context.Context) error {
 		}
 		d, ok := digestInKey(object.Key)
 		switch {
-		case !ok || c.live.has(d):
+		case !ok || c.live.Has(d):
 		case c.DryRun:
 			c.count(d, object)
 		default:
@@ -160,7 +160,7 @@ func (c *collection) underNotice(parent context.Context, batch map[digest.Digest
 			return err
 		}
 		var err error
-		if !c.live.has(d) {
+		if !c.live.Has(d) {
 			err = c.delete(context.WithoutCancel(ctx), d)
 		}
 		c.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/singleflight"
@@ -37,6 +38,11 @@ type Config struct {
 	TempDir string
 	// Mirror is a registry's HOST[:PORT][/PREFIX] to ask in place of Docker Hub.
 	Mirror string
+	// InUse calls keep for each layer of each sandbox on each node. It must fail if a node that may
+	// still have sandboxes cannot be asked. Without it, nothing is collected.
+	InUse func(ctx context.Context, keep func(digest.Digest)) error
+	// LogRetention is how long Collect keeps the trajectories of ended sandboxes. Zero is for ever.
+	LogRetention time.Duration
 }
 
 // Library implements dsecv1connect.ImageServiceHandler.
