@@ -1,0 +1,16 @@
+"""The Python client of dsec, a sandbox platform for training and evaluating agents.
+
+Start with Client, or with AsyncClient, which has the same methods. Times are seconds. A command that
+fails is a Result; anything else raises an Error.
+"""
+
+from ._client import AsyncClient, AsyncJob
+from ._process import AsyncProcess, AsyncShell
+from ._records import Change, Entry, Event, FileEvent, FileInfo, Image, Info, Usage
+from ._results import Chunk, Gap, Grade, Result
+from ._sandbox import AsyncSandbox
+from ._spec import Spec
+from ._sync import Client, Job, Process, Sandbox, Shell
+from .errors import Error, InvalidArgument, NotFound, PermissionDenied, PlatformError, QuotaExceeded, SandboxLost, Unavailable, Unsupported
+
+__all__ = ["AsyncClient","AsyncJob","AsyncProcess","AsyncSandbox","AsyncShell","Change","Chunk","Client","Entry","Error","Event","FileEvent","FileInfo","Gap","Grade","Image","Info","InvalidArgument","Job","NotFound","PermissionDenied","PlatformError","Process","QuotaExceeded","Result","Sandbox","SandboxLost","Shell","Spec","Unavailable","Unsupported","Usage",]

@@ -1,0 +1,100 @@
+"""The asynchronous client."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from . import _create
+from ._config import find_server
+from ._images import Images
+from ._sandbox import AsyncSandbox
+from ._spec import Spec, spec_message
+from ._transport import Transport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class AsyncClient(Images):
+    """Talks to a dsec server or cluster, from any event loop, thread or forked process.
+
+    url is a gateway's address, or several to fail over between. It and token default to DSEC_URL and
+    DSEC_TOKEN, and then to the default server's client.env. A call keeps trying for `retry` seconds
+    from the start of an outage; with 0 it tries each address once.
+    """
+
+    def __init__(self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry: float = 60) -> None:
+        self._transport = Transport(*find_server(url, token), retry)
+
+    def __repr__(self) -> str:
+        return f"<dsec client of {', '.join(self._transport.urls)}>"
+
+    def create(self, **spec: Unpack[Spec]) -> _create.Creating:
+        """Make a sandbox, which is ready for commands when this returns. dsec.Spec has the arguments."""
+        return _create.Creating(_create.create(self._transport, spec_message(spec), spec.get("key")))
+
+    async def create_many(self, n: int, **spec: Unpack[Spec]) -> list[AsyncSandbox]:
+        """Make n sandboxes of one spec. Sandbox i has the key "KEY/i".
+
+        If any cannot be made, the others are destroyed, unless a key was given: then they may be at
+        work already, and the same call finds them again.
+        """
+        return await _create.create_many(self._transport, n, spec_message(spec), spec.get("key"))
+
+    async def get(self, id: str) -> AsyncSandbox:
+        """Find a sandbox. This neither wakes it nor restarts its idle timer."""
+        reply = await self._transport.call("SandboxService/Get", {"sandbox_id": id})
+        return AsyncSandbox(self._transport, reply["sandbox"])
+
+    def sandbox(self, id: str) -> AsyncSandbox:
+        """Return a handle without asking the server, as for the trajectory of a sandbox that has ended."""
+        return AsyncSandbox(self._transport, {"id": id})
+
+    def job(self, name: str) -> AsyncJob:
+        """Return a handle on all the sandboxes that were created with this job name."""
+        return AsyncJob(self._transport, name)
+
+    # Defined after the methods whose annotations mean the built-in list.
+    async def list(
+        self, *, job: str | None = None, labels: Mapping[str, str] | None = None, state: str | None = None
+    ) -> list[AsyncSandbox]:
+        """List the sandboxes that match all that is given, sorted by id."""
+        found = await self._transport.pages("SandboxService/List", {"job": job, "labels": labels, "state": state}, "sandboxes")
+        return [AsyncSandbox(self._transport, message) for message in found]
+
+    async def close(self) -> None:
+        """Release the connections. Sandboxes go on running, and their handles still work."""
+        await self._transport.pool.close()
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close()
+
+
+class AsyncJob:
+    """All the sandboxes of one job. Its methods return how many they applied to."""
+
+    def __init__(self, transport: Transport, name: str) -> None:
+        self._transport = transport
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<dsec job {self.name}>"
+
+    async def _apply(self, method: str) -> int:
+        return int((await self._transport.call(f"SandboxService/{method}", {"job": self.name})).get("count", 0))
+
+    async def pause(self) -> int:
+        """Pause every sandbox of the job."""
+        return await self._apply("PauseJob")
+
+    async def resume(self) -> int:
+        """Resume every sandbox of the job."""
+        return await self._apply("ResumeJob")
+
+    async def destroy(self) -> int:
+        """End every sandbox of the job."""
+        return await self._apply("DestroyJob")

@@ -1,0 +1,58 @@
+"""A client's calls on the catalog of images, layers and snapshots."""
+
+from ._files import local_source
+from ._records import Image, parse
+from ._spec import StrPath
+from ._transport import Transport
+from .errors import PlatformError
+
+
+class Images:
+    """A name is NAME[:TAG], and the default tag is "latest"."""
+
+    _transport: Transport
+
+    async def import_image(self, name: str, local: StrPath) -> Image:
+        """Make an image of a folder or tar that holds a root filesystem, an OCI layout or `docker save` output."""
+        source, _ = local_source(local, "keep")
+        reply = await self._transport.send("ImageService/Import", {"name": name, "kind": "image"}, source)
+        return parse(Image, reply["image"])
+
+    async def create_layer(self, name: str, local: StrPath, *, at: str | None = None, seal_git: bool = False) -> Image:
+        """Make a layer of a folder or tar, placed at the root or in the folder `at`.
+
+        In a folder, the caller's own files become root's. seal_git strips git repositories of all but
+        the history up to HEAD.
+        """
+        source, _ = local_source(local, "caller_as_root")
+        first = {"name": name, "kind": "layer", "at": at, "seal_git": seal_git}
+        return parse(Image, (await self._transport.send("ImageService/Import", first, source))["image"])
+
+    async def pull_image(
+        self, reference: str, *, name: str | None = None, username: str | None = None, password: str | None = None
+    ) -> Image:
+        """Have the server fetch an image from a registry. The default name is the reference."""
+        auth = {"username": username, "password": password} if username or password else None
+        image = None
+        async for message in self._transport.follow("ImageService/Pull", {"reference": reference, "name": name, "auth": auth}):
+            image = message.get("image")
+        if image is None:
+            raise PlatformError(f"the pull of {reference} ended without an image")
+        return parse(Image, image)
+
+    async def images(self, *, kind: str | None = None, prefix: str = "") -> list[Image]:
+        """List the catalog, or only the kind "image", "layer" or "snapshot"."""
+        found = await self._transport.pages("ImageService/ListImages", {"kind": kind, "prefix": prefix}, "images")
+        return [parse(Image, image) for image in found]
+
+    async def inspect_image(self, name: str) -> Image:
+        """Describe an image, layer or snapshot."""
+        return parse(Image, (await self._transport.call("ImageService/Inspect", {"name": name}))["image"])
+
+    async def tag_image(self, source: str, name: str) -> Image:
+        """Give an image, layer or snapshot one more name."""
+        return parse(Image, (await self._transport.call("ImageService/Tag", {"source": source, "name": name}))["image"])
+
+    async def remove_image(self, name: str) -> None:
+        """Remove a name. Its layers stay until they are collected."""
+        await self._transport.call("ImageService/Untag", {"name": name})

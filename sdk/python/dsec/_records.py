@@ -1,0 +1,157 @@
+"""What the server says about sandboxes, files and images."""
+
+import base64
+import dataclasses
+import functools
+import re
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any, TypeVar
+
+from ._results import Result, parse_result
+from ._wire import Message
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Info:
+    """A sandbox, as the server described it."""
+
+    id: str = ""
+    project: str = ""
+    state: str = ""
+    """One of "running", "paused" and "lost"."""
+    reason: str = ""
+    """Why it was lost."""
+    spec: dict[str, Any] = field(default_factory=dict)
+    """The arguments of create, with their defaults filled in. Empty ones are left out."""
+    stack: dict[str, Any] = field(default_factory=dict)
+    """The digests of its layers, and its image's env, user and workdir."""
+    created_at: datetime | None = None
+    expires_at: datetime | None = None
+    node: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a sandbox is using."""
+
+    cpu_seconds: float = 0.0
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+    processes: int = 0
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file, folder or link in a sandbox."""
+
+    name: str = ""
+    type: str = ""
+    """One of "file", "dir", "symlink" and "other"."""
+    size: int = 0
+    mode: int = 0
+    uid: int = 0
+    gid: int = 0
+    modified_at: datetime | None = None
+    link_target: str = ""
+
+
+@dataclass(frozen=True)
+class FileEvent:
+    """A change in a watched folder."""
+
+    name: str = ""
+    op: str = ""
+    """One of "create", "write", "remove", "rename" and "chmod", or "" when watching begins."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A difference between a sandbox and its task layers."""
+
+    path: str = ""
+    kind: str = ""
+    """One of "added", "modified" and "deleted"."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that a sandbox tried or ran into."""
+
+    kind: str = ""
+    """One of "connection_refused", "lookup_refused", "limit", "output_cut" and "left_out"."""
+    subject: str = ""
+    message: str = ""
+    time: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    """A named image, layer or snapshot."""
+
+    name: str = ""
+    kind: str = ""
+    digest: str = ""
+    layers: list[str] = field(default_factory=list)
+    size: int = 0
+    created_at: datetime | None = None
+    config: str = ""
+    """The OCI config, as JSON. Only inspect_image fills it in."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a sandbox's trajectory."""
+
+    seq: int
+    time: datetime
+    id: str
+    """The process, shell or change that it is about. A result has the id of its command."""
+    kind: str
+    """Such as "created", "command", "result", "file", "network", "state" or "event"."""
+    data: Any
+    """The fields of that kind, as the API names them. Zero values are left out."""
+    cut: bool
+    """Content was left out to keep the trajectory within its bounds."""
+    result: Result | None
+
+
+_MAPS = {"env", "secretEnv", "labels", "nodeLabels"}
+_BYTES = {"data", "stdin", "stdout", "stderr"}
+_INT64S = {"seq", "size", "offset", "memoryBytes", "diskBytes"}
+
+
+def _native(name: str, value: Any) -> Any:
+    """Undo protobuf's JSON mapping, which a field's name is enough to tell."""
+    if isinstance(value, dict):
+        return value if name in _MAPS else {_snake_case(key): _native(key, item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    if name in _BYTES:
+        return base64.b64decode(value)
+    if name in _INT64S:
+        return int(value)
+    if name == "time" or name.endswith("At"):
+        whole, _, fraction = value.removesuffix("Z").partition(".")
+        return datetime.fromisoformat(f"{whole}.{fraction[:6]:0<6}").replace(tzinfo=timezone.utc)
+    return value
+
+
+@functools.cache
+def _snake_case(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def parse(kind: type[T], message: Message) -> T:
+    """Make a record of a message, ignoring the fields that a newer server has added."""
+    known = {known.name for known in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in _native("", message).items() if name in known})
+
+
+def parse_entry(message: Message) -> Entry:
+    fields = _native("", message)
+    kind = next((name for name in fields if name not in ("seq", "time", "id", "cut")), "")
+    result = parse_result(message) if kind == "result" else None
+    return Entry(fields["seq"], fields["time"], fields.get("id", ""), kind, fields.get(kind), "cut" in fields, result)

@@ -1,0 +1,218 @@
+"""A handle on one sandbox."""
+
+from __future__ import annotations
+
+from builtins import list as List  # noqa: N812  # a sandbox has a method called list
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from types import EllipsisType
+from typing import Any
+
+from ._files import Files
+from ._process import AsyncProcess, AsyncShell, clean_up
+from ._records import Change, Entry, Event, Info, Usage, parse, parse_entry
+from ._results import Grade, Result, parse_grade, parse_result
+from ._spec import Command, StrPath, command_message, limit
+from ._transport import Transport
+from ._wire import Message, as_list, key_or
+
+
+class AsyncSandbox(Files):
+    """A handle on one sandbox. Leaving its `with` block destroys the sandbox."""
+
+    def __init__(self, transport: Transport, message: Message) -> None:
+        self._transport = transport
+        self._message = message
+        self.id: str = message["id"]
+
+    def __repr__(self) -> str:
+        return f"<dsec sandbox {self.id}>"
+
+    @cached_property
+    def info(self) -> Info:
+        """How the sandbox was when this handle was made. Client.get gives a fresh one."""
+        return parse(Info, self._message)
+
+    async def _call(self, method: str, **fields: Any) -> Message:
+        return await self._transport.call(method, {"sandbox_id": self.id, **fields})
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        timeout: float | None = None,
+        stdin: bytes | str | None = b"",
+        env: Mapping[str, str] | None = None,
+        secret_env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: str | None = None,
+        key: str | None = None,
+    ) -> Result:
+        """Run a script or an argv list to its end.
+
+        The timeout counts while the command runs, not while it is queued or paused. Repeating a
+        command with its key joins the first one, or returns its result.
+        """
+        message = command_message(command, timeout, stdin, env=env, secret_env=secret_env, cwd=cwd, user=user)
+        return parse_result(await self._call("ProcessService/Exec", command=message, key=key_or(key)))
+
+    async def start(
+        self,
+        command: Command,
+        *,
+        timeout: float | None = None,
+        stdin: bytes | str | None = None,
+        env: Mapping[str, str] | None = None,
+        secret_env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: str | None = None,
+        terminal: tuple[int, int] | None = None,
+        tag: str = "",
+        key: str | None = None,
+    ) -> AsyncProcess:
+        """Run a command in the background.
+
+        Its input stays open for send, unless stdin gives all of it. On a terminal of (columns, rows),
+        all output is stdout.
+        """
+        reply = await self._call(
+            "ProcessService/Start",
+            command=command_message(command, timeout, stdin, env=env, secret_env=secret_env, cwd=cwd, user=user),
+            open_stdin=stdin is None,
+            terminal=terminal and {"columns": terminal[0], "rows": terminal[1]},
+            tag=tag,
+            key=key_or(key),
+        )
+        return AsyncProcess(self._transport, self.id, reply["processId"], reply.get("pid"), tag)
+
+    def process(self, id: str) -> AsyncProcess:
+        """Return a handle on a process that was started earlier. It makes no call."""
+        return AsyncProcess(self._transport, self.id, id)
+
+    async def processes(self) -> List[AsyncProcess]:
+        """List the commands that have not ended."""
+        found = (await self._call("ProcessService/ListProcesses")).get("processes", [])
+        return [AsyncProcess(self._transport, self.id, p["id"], p.get("pid"), p.get("tag", "")) for p in found]
+
+    async def shell(
+        self,
+        *,
+        env: Mapping[str, str] | None = None,
+        secret_env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: str | None = None,
+        key: str | None = None,
+    ) -> AsyncShell:
+        """Open a shell that keeps its state. The same key gives the same shell."""
+        reply = await self._call("ProcessService/OpenShell", env=env, secret_env=secret_env, cwd=cwd, user=user, key=key_or(key))
+        return AsyncShell(self._transport, self.id, reply["shellId"])
+
+    async def update(
+        self,
+        *,
+        idle_timeout: float | EllipsisType | None = ...,
+        lifetime: float | EllipsisType | None = ...,
+        labels: Mapping[str, str] | None = None,
+    ) -> Info:
+        """Change what is given, and restart the idle timer.
+
+        The lifetime counts from now. None removes either limit, and an empty value removes a label.
+        """
+        given = {"idle_timeout": idle_timeout, "lifetime": lifetime}
+        limits = {name: limit(name, value) for name, value in given.items() if not isinstance(value, EllipsisType)}
+        self.info = parse(Info, (await self._call("SandboxService/Update", labels=labels, **limits))["sandbox"])
+        return self.info
+
+    async def usage(self) -> Usage:
+        """Report what the sandbox is using."""
+        return parse(Usage, await self._call("SandboxService/Usage"))
+
+    async def pause(self) -> None:
+        """Stop the sandbox's processes and timers until resume, or any request that needs them."""
+        await self._call("SandboxService/Pause")
+
+    async def resume(self) -> None:
+        """Undo pause."""
+        await self._call("SandboxService/Resume")
+
+    async def fork(self, n: int = 1, *, key: str | None = None) -> List[AsyncSandbox]:
+        """Make n copies. A container's copies have its files, not its processes."""
+        reply = await self._call("SandboxService/Fork", count=n, key=key_or(key))
+        return [AsyncSandbox(self._transport, message) for message in reply.get("sandboxes", [])]
+
+    async def snapshot(self, name: str) -> str:
+        """Save the sandbox under a name that create(snapshot=name) restores. Return the digest."""
+        return str((await self._call("SandboxService/Snapshot", name=name))["digest"])
+
+    async def pack_diff(self, name: str, *, exclude: Sequence[str] = ()) -> str:
+        """Make a layer of the sandbox's changes, less the excluded paths or globs. Return its digest."""
+        return str((await self._call("SandboxService/PackDiff", name=name, exclude=as_list("exclude", exclude)))["digest"])
+
+    async def changes(self) -> List[Change]:
+        """List how the sandbox differs from its task layers, sorted by path."""
+        return [parse(Change, change) for change in (await self._call("SandboxService/Changes")).get("changes", [])]
+
+    async def grade(
+        self,
+        command: Command,
+        *,
+        carry: Sequence[str],
+        layers: Sequence[str] = (),
+        timeout: float | None = None,
+        stdin: bytes | str | None = b"",
+        env: Mapping[str, str] | None = None,
+        secret_env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: str | None = None,
+        key: str | None = None,
+    ) -> Grade:
+        """Run a command in a fresh sandbox with no network.
+
+        It has the task layers, then the changes that match a glob in carry, then the grader's layers.
+        """
+        reply = await self._call(
+            "SandboxService/Grade",
+            command=command_message(command, timeout, stdin, env=env, secret_env=secret_env, cwd=cwd, user=user),
+            carry=as_list("carry", carry),
+            layers=as_list("layers", layers),
+            key=key_or(key),
+        )
+        return parse_grade(reply.get("grade", {}))
+
+    async def set_network(self, grants: Sequence[str]) -> None:
+        """Replace the sandbox's grants, and cut the connections that they no longer allow."""
+        await self._call("SandboxService/SetNetwork", grants=as_list("grants", grants))
+
+    async def events(self) -> List[Event]:
+        """List what the sandbox tried or ran into, such as refused connections and limits."""
+        return [parse(Event, event) for event in (await self._call("SandboxService/Events")).get("events", [])]
+
+    async def trajectory(self, *, after: int = 0) -> List[Entry]:
+        """Return the log after the given seq, also once the sandbox has ended."""
+        return [entry async for entry in self._entries(after, follow=False)]
+
+    async def follow(self, *, after: int = 0) -> AsyncGenerator[Entry, None]:
+        """Yield the log after the given seq as it grows, until the sandbox ends."""
+        async with aclosing(self._entries(after, follow=True)) as entries:
+            async for entry in entries:
+                yield entry
+
+    async def _entries(self, after: int, follow: bool) -> AsyncGenerator[Entry, None]:
+        request = {"sandbox_id": self.id, "after": after, "follow": follow}
+        async with aclosing(self._transport.follow("SandboxService/Trajectory", request)) as messages:
+            async for message in messages:
+                if "entry" in message:
+                    entry = parse_entry(message["entry"])
+                    request["after"] = entry.seq
+                    yield entry
+
+    async def destroy(self) -> None:
+        """End the sandbox. It succeeds for one that has already ended."""
+        await self._call("SandboxService/Destroy")
+
+    async def __aenter__(self) -> AsyncSandbox:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await clean_up(self.destroy(), error)

@@ -1,0 +1,84 @@
+"""What callers ask for: sandboxes and commands."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from ._wire import Message, as_bytes, as_list
+from .errors import InvalidArgument
+
+Command = str | Sequence[str]
+"""A script for bash, or the arguments of a program."""
+
+StrPath = str | os.PathLike[str]
+
+
+class Spec(TypedDict, total=False):
+    """The arguments of Client.create. Whatever is left out gets the server's default."""
+
+    image: str
+    """A catalog name, a digest or a registry reference. The default is "base"."""
+    layers: Sequence[str]
+    """Further layers, bottom to top."""
+    snapshot: str
+    """A named snapshot to restore, in place of image and layers."""
+    backend: str
+    """One of "container", "microvm" and "vm"."""
+    cpus: float | None
+    memory_mb: int | None
+    disk_mb: int | None
+    max_procs: int | None
+    qos: str
+    """Either "best_effort" or "latency"."""
+    env: Mapping[str, str] | None
+    secret_env: Mapping[str, str] | None
+    """Like env, but the values never show in the trajectory or in a reply."""
+    user: str | None
+    workdir: str | None
+    labels: Mapping[str, str] | None
+    job: str | None
+    idle_timeout: float | None
+    """The sandbox ends after this long without a request. The default is 900; None is never."""
+    lifetime: float | None
+    """The sandbox ends this long after its creation."""
+    network: Sequence[str]
+    """Service names, "host:port", "*.domain:port" and CIDRs. Empty is no network."""
+    protect: Sequence[str]
+    """Paths that root cannot change."""
+    hide: Sequence[str]
+    """Paths that root cannot see."""
+    node_labels: Mapping[str, str] | None
+    """Labels that the node must have."""
+    key: str | None
+    """The same key gives the same sandbox."""
+
+
+def spec_message(spec: Mapping[str, Any]) -> Message:
+    if unknown := spec.keys() - Spec.__annotations__.keys():
+        raise TypeError(f"unexpected argument {min(unknown)!r}; a sandbox takes {', '.join(Spec.__annotations__)}")
+    message = {name: value for name, value in spec.items() if name != "key"}
+    for name in message.keys() & {"layers", "network", "protect", "hide"}:
+        message[name] = as_list(name, message[name])
+    for name in message.keys() & {"idle_timeout", "lifetime"}:
+        message[name] = limit(name, message[name])
+    return message
+
+
+def limit(name: str, seconds: float | None) -> float:
+    """Refuse 0, which the API reads as no limit but a caller may reach by counting down."""
+    if seconds is None or seconds == float("inf"):
+        return 0
+    if isinstance(seconds, str) or not seconds > 0:
+        raise InvalidArgument(f"{name} must be a positive number of seconds, or None for no limit, not {seconds!r}")
+    return seconds
+
+
+def command_message(command: Command, timeout: float | None, stdin: bytes | str | None, **fields: Any) -> Message:
+    if isinstance(command, str):
+        # An agent that says nothing has run nothing, which is no error.
+        fields["script"] = command or ":"
+    elif isinstance(command, Sequence) and not isinstance(command, bytes):
+        fields["argv"] = list(command)
+    else:
+        raise InvalidArgument(f"a command is a string or a list of strings, not {type(command).__name__}")
+    return {**fields, "timeout": limit("timeout", timeout), "stdin": as_bytes(stdin or b"")}
