@@ -11,6 +11,49 @@ from ._results import Chunk, Gap, Grade, Result
 from ._sandbox import AsyncSandbox
 from ._spec import Spec
 from ._sync import Client, Job, Process, Sandbox, Shell
-from .errors import Error, InvalidArgument, NotFound, PermissionDenied, PlatformError, QuotaExceeded, SandboxLost, Unavailable, Unsupported
+from .errors import (
+    Error,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    PlatformError,
+    QuotaExceeded,
+    SandboxLost,
+    Unavailable,
+    Unsupported,
+)
 
-__all__ = ["AsyncClient","AsyncJob","AsyncProcess","AsyncSandbox","AsyncShell","Change","Chunk","Client","Entry","Error","Event","FileEvent","FileInfo","Gap","Grade","Image","Info","InvalidArgument","Job","NotFound","PermissionDenied","PlatformError","Process","QuotaExceeded","Result","Sandbox","SandboxLost","Shell","Spec","Unavailable","Unsupported","Usage",]
+__all__ = [
+    "AsyncClient",
+    "AsyncJob",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncShell",
+    "Change",
+    "Chunk",
+    "Client",
+    "Entry",
+    "Error",
+    "Event",
+    "FileEvent",
+    "FileInfo",
+    "Gap",
+    "Grade",
+    "Image",
+    "Info",
+    "InvalidArgument",
+    "Job",
+    "NotFound",
+    "PermissionDenied",
+    "PlatformError",
+    "Process",
+    "QuotaExceeded",
+    "Result",
+    "Sandbox",
+    "SandboxLost",
+    "Shell",
+    "Spec",
+    "Unavailable",
+    "Unsupported",
+    "Usage",
+]

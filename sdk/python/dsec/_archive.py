@@ -63,7 +63,9 @@ def _pieces(folder: Path, owners: Owners) -> Iterator[bytes]:
         if header.issym():
             header.linkname = os.readlink(path)
         elif header.isreg():
-            first = first_names.setdefault((info.st_dev, info.st_ino), header.name) if info.st_nlink > 1 else header.name
+            first = (
+                first_names.setdefault((info.st_dev, info.st_ino), header.name) if info.st_nlink > 1 else header.name
+            )
             if first == header.name:
                 header.size = info.st_size
             else:

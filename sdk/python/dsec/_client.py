@@ -60,7 +60,9 @@ class AsyncClient(Images):
         self, *, job: str | None = None, labels: Mapping[str, str] | None = None, state: str | None = None
     ) -> list[AsyncSandbox]:
         """List the sandboxes that match all that is given, sorted by id."""
-        found = await self._transport.pages("SandboxService/List", {"job": job, "labels": labels, "state": state}, "sandboxes")
+        found = await self._transport.pages(
+            "SandboxService/List", {"job": job, "labels": labels, "state": state}, "sandboxes"
+        )
         return [AsyncSandbox(self._transport, message) for message in found]
 
     async def close(self) -> None:

@@ -58,7 +58,9 @@ async def create_many(transport: Transport, count: int, spec: Message, key: str 
         # A failure stops new batches. Those under way finish, so that their sandboxes are known.
         while not failures and (first := next(starts, None)) is not None:
             try:
-                await _create_batch(transport, {**request, "first": first, "count": min(_BATCH_SIZE, count - first)}, made)
+                await _create_batch(
+                    transport, {**request, "first": first, "count": min(_BATCH_SIZE, count - first)}, made
+                )
             except Error as error:
                 failures.append(error)
 

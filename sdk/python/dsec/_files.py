@@ -60,7 +60,13 @@ class Files:
                 yield chunk
 
     async def write(
-        self, path: StrPath, data: bytes | str, *, mode: int | None = None, user: str | None = None, key: str | None = None
+        self,
+        path: StrPath,
+        data: bytes | str,
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+        key: str | None = None,
     ) -> None:
         """Replace a file, and make its parent folders."""
         first = self._about(path, user, mode=mode, key=key_or(key))
@@ -85,7 +91,9 @@ class Files:
         if info.type == "dir":
             await self._download_folder(self._about(path, user, tar=True), Path(local))
         else:
-            await self._download_file(path, user, Path(local), info.mode & 0o777 | 0o600 if info.type == "file" else 0o644)
+            await self._download_file(
+                path, user, Path(local), info.mode & 0o777 | 0o600 if info.type == "file" else 0o644
+            )
 
     async def _download_file(self, path: StrPath, user: str | None, local: Path, mode: int) -> None:
         if await asyncio.to_thread(local.is_dir):
@@ -123,7 +131,9 @@ class Files:
         reply = await self._transport.call("FileService/ListDir", self._about(path, user))
         return [parse(FileInfo, entry) for entry in reply.get("entries", [])]
 
-    async def mkdir(self, path: StrPath, *, mode: int | None = None, user: str | None = None, key: str | None = None) -> None:
+    async def mkdir(
+        self, path: StrPath, *, mode: int | None = None, user: str | None = None, key: str | None = None
+    ) -> None:
         """Make a folder and its parents."""
         await self._transport.call("FileService/MakeDir", self._about(path, user, mode=mode, key=key_or(key)))
 
@@ -131,11 +141,15 @@ class Files:
         """Rename a file or folder."""
         await self._transport.call("FileService/Move", self._about(path, user, to=to, key=key_or(key)))
 
-    async def remove(self, path: StrPath, *, recursive: bool = False, user: str | None = None, key: str | None = None) -> None:
+    async def remove(
+        self, path: StrPath, *, recursive: bool = False, user: str | None = None, key: str | None = None
+    ) -> None:
         """Remove a file or an empty folder, or with recursive any folder."""
         await self._transport.call("FileService/Remove", self._about(path, user, recursive=recursive, key=key_or(key)))
 
-    async def watch(self, path: StrPath, *, recursive: bool = False, user: str | None = None) -> AsyncGenerator[FileEvent, None]:
+    async def watch(
+        self, path: StrPath, *, recursive: bool = False, user: str | None = None
+    ) -> AsyncGenerator[FileEvent, None]:
         """Yield the changes in a folder.
 
         An event with no op says that watching has begun. It comes first, and again after an outage,

@@ -34,7 +34,9 @@ class Images:
         """Have the server fetch an image from a registry. The default name is the reference."""
         auth = {"username": username, "password": password} if username or password else None
         image = None
-        async for message in self._transport.follow("ImageService/Pull", {"reference": reference, "name": name, "auth": auth}):
+        async for message in self._transport.follow(
+            "ImageService/Pull", {"reference": reference, "name": name, "auth": auth}
+        ):
             image = message.get("image")
         if image is None:
             raise PlatformError(f"the pull of {reference} ended without an image")

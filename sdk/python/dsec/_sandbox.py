@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from builtins import list as List  # noqa: N812  # a sandbox has a method called list
+from builtins import list as List  # a sandbox has a method called list
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
@@ -105,7 +105,9 @@ class AsyncSandbox(Files):
         key: str | None = None,
     ) -> AsyncShell:
         """Open a shell that keeps its state. The same key gives the same shell."""
-        reply = await self._call("ProcessService/OpenShell", env=env, secret_env=secret_env, cwd=cwd, user=user, key=key_or(key))
+        reply = await self._call(
+            "ProcessService/OpenShell", env=env, secret_env=secret_env, cwd=cwd, user=user, key=key_or(key)
+        )
         return AsyncShell(self._transport, self.id, reply["shellId"])
 
     async def update(
@@ -147,7 +149,9 @@ class AsyncSandbox(Files):
 
     async def pack_diff(self, name: str, *, exclude: Sequence[str] = ()) -> str:
         """Make a layer of the sandbox's changes, less the excluded paths or globs. Return its digest."""
-        return str((await self._call("SandboxService/PackDiff", name=name, exclude=as_list("exclude", exclude)))["digest"])
+        return str(
+            (await self._call("SandboxService/PackDiff", name=name, exclude=as_list("exclude", exclude)))["digest"]
+        )
 
     async def changes(self) -> List[Change]:
         """List how the sandbox differs from its task layers, sorted by path."""

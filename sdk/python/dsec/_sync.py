@@ -175,4 +175,10 @@ class Job(_Handle[AsyncJob]):
     destroy = blocking(AsyncJob.destroy)
 
 
-TWINS: dict[type, type] = {AsyncClient: Client, AsyncSandbox: Sandbox, AsyncProcess: Process, AsyncShell: Shell, AsyncJob: Job}
+TWINS: dict[type, type] = {
+    AsyncClient: Client,
+    AsyncSandbox: Sandbox,
+    AsyncProcess: Process,
+    AsyncShell: Shell,
+    AsyncJob: Job,
+}

@@ -134,4 +134,10 @@ async def read_stream(response: aiohttp.ClientResponse) -> AsyncGenerator[Messag
 
 
 # How a connection's failure shows. A timeout is of the connecting, as nothing else has one.
-CONNECTION_ERRORS = (aiohttp.ClientError, asyncio.IncompleteReadError, asyncio.TimeoutError, ConnectionError, TimeoutError)
+CONNECTION_ERRORS = (
+    aiohttp.ClientError,
+    asyncio.IncompleteReadError,
+    asyncio.TimeoutError,
+    ConnectionError,
+    TimeoutError,
+)
