@@ -64,8 +64,8 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.ContainsFunc(config.Token, unicode.IsControl) {
-		return nil, errorf(fault.InvalidArgument, "the token contains a control character")
+	if strings.ContainsFunc(config.Token+config.Project, unicode.IsControl) {
+		return nil, errorf(fault.InvalidArgument, "the token or the project contains a control character")
 	}
 	// A command may be silent for hours, so only TCP's probes can tell that its gateway is gone.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{
@@ -80,7 +80,7 @@ func New(config Config) (*Client, error) {
 		DisableCompression:  true,
 	}
 	for _, url := range urls {
-		transport := connecthttp.NewTransport(bearer{c.http, "Bearer " + config.Token}, url,
+		transport := connecthttp.NewTransport(bearer{c.http, "Bearer " + config.Token, config.Project}, url,
 			connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(maxReplyBytes))
 		c.gateways = append(c.gateways, newAPI(connect.NewClient(transport)))
 	}
@@ -99,10 +99,14 @@ func (c *Client) Close() {
 type bearer struct {
 	transport     http.RoundTripper
 	authorization string
+	project       string
 }
 
 func (b bearer) Do(request *http.Request) (*http.Response, error) {
 	request.Header.Set("Authorization", b.authorization)
+	if b.project != "" {
+		request.Header.Set("Dsec-Project", b.project)
+	}
 	return b.transport.RoundTrip(request)
 }
 

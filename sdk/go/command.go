@@ -32,6 +32,8 @@ type Command struct {
 	Terminal *TerminalSize
 	// Tag is the caller's own name for the process.
 	Tag string
+	// AwaitReader says that a Stream will follow, so output waits briefly for it rather than being dropped.
+	AwaitReader bool
 }
 
 // Script returns the command that runs script.
@@ -116,8 +118,8 @@ func resultOf(res interface{ GetResult() *dsecv1.Result }, err error) (*Result, 
 
 // Exec runs a command to its end.
 func (s *Sandbox) Exec(ctx context.Context, command Command) (*Result, error) {
-	if command.OpenStdin || command.Terminal != nil || command.Tag != "" {
-		return nil, errorf(fault.InvalidArgument, "OpenStdin, Terminal and Tag are for Start, not Exec")
+	if command.OpenStdin || command.Terminal != nil || command.Tag != "" || command.AwaitReader {
+		return nil, errorf(fault.InvalidArgument, "OpenStdin, Terminal, Tag and AwaitReader are for Start, not Exec")
 	}
 	return resultOf(call(ctx, s.client, api.Exec, &dsecv1.ExecRequest{SandboxId: s.ID, Key: keyOr(command.Key), Command: command.message()}))
 }

@@ -3,6 +3,7 @@ package dsec
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"net/url"
 	"os"
 	"strings"
@@ -30,9 +31,12 @@ type Config struct {
 	// Retry is how long a call keeps trying, from the start of an outage. Zero is [DefaultRetry];
 	// a negative value tries each address once.
 	Retry time.Duration
-	// TLS is for https addresses. Nil trusts the system's authorities, and SSL_CERT_FILE.
+	// Project is a project beneath the token's to act in. The default is DSEC_PROJECT.
+	Project string
+	// TLS is for https addresses. Nil trusts the PEM file that DSEC_CA_FILE names, or else the
+	// system's authorities.
 	TLS *tls.Config
-	// Transport, if set, carries the calls in place of URL, Token and TLS.
+	// Transport, if set, carries the calls in place of URL, Token, Project and TLS.
 	Transport connect.Transport
 }
 
@@ -50,13 +54,37 @@ func ReadConfig(path string) (Config, error) {
 	if values["DSEC_URL"] == "" {
 		return Config{}, errorf(fault.InvalidArgument, "%s has no DSEC_URL line", path)
 	}
-	return Config{URL: values["DSEC_URL"], Token: values["DSEC_TOKEN"]}, nil
+	trust, err := trusting(values["DSEC_CA_FILE"])
+	return Config{URL: values["DSEC_URL"], Token: values["DSEC_TOKEN"], TLS: trust}, err
+}
+
+// trusting returns what trusts only the certificates in a PEM file, or nil for no file.
+func trusting(path string) (trust *tls.Config, err error) {
+	if path == "" {
+		return trust, nil
+	}
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, errorf(fault.InvalidArgument, "DSEC_CA_FILE: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, errorf(fault.InvalidArgument, "DSEC_CA_FILE: %s holds no PEM certificate", path)
+	}
+	return &tls.Config{RootCAs: roots}, nil
 }
 
 // complete fills in the address and token from the environment and from envFile.
 func (c Config) complete(envFile string) (Config, error) {
 	c.URL = cmp.Or(c.URL, os.Getenv("DSEC_URL"))
 	c.Token = strings.TrimSpace(cmp.Or(c.Token, os.Getenv("DSEC_TOKEN")))
+	c.Project = cmp.Or(c.Project, os.Getenv("DSEC_PROJECT"))
+	if c.TLS == nil {
+		var err error
+		if c.TLS, err = trusting(os.Getenv("DSEC_CA_FILE")); err != nil {
+			return c, err
+		}
+	}
 	if c.URL != "" && c.Token != "" {
 		return c, nil
 	}
@@ -66,8 +94,8 @@ func (c Config) complete(envFile string) (Config, error) {
 	}
 	c.URL = cmp.Or(c.URL, local.URL)
 	// The local server's token goes to no other server.
-	if c.Token == "" && c.URL == local.URL {
-		c.Token = local.Token
+	if c.URL == local.URL {
+		c.Token, c.TLS = cmp.Or(c.Token, local.Token), cmp.Or(c.TLS, local.TLS)
 	}
 	return c, nil
 }

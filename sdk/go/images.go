@@ -95,10 +95,39 @@ func (c *Client) PullImage(ctx context.Context, reference string, options PullOp
 	return image, err
 }
 
+// Composition says what [Client.ComposeImage] puts together.
+type Composition struct {
+	// Base is the image to start from. Empty is none.
+	Base string
+	// Layers go on top, bottom to top.
+	Layers []string
+	// Config is the OCI config, as JSON. Empty keeps the base's.
+	Config string
+}
+
+// ComposeImage makes an image of another image, further layers and a config.
+func (c *Client) ComposeImage(ctx context.Context, name string, parts Composition) (*Image, error) {
+	res, err := call(ctx, c, api.Compose, &dsecv1.ComposeRequest{Name: name, Base: parts.Base, Layers: parts.Layers, Config: parts.Config})
+	return res.GetImage(), err
+}
+
+// NameOption says which entry of the catalog a name means.
+type NameOption struct{ kind string }
+
+// OfKind picks the "image", "layer" or "snapshot", where several kinds have the name.
+func OfKind(kind string) NameOption { return NameOption{kind} }
+
+func kindOf(options []NameOption) (kind string) {
+	for _, option := range options {
+		kind = option.kind
+	}
+	return kind
+}
+
 // ExportImage writes an image to w as a tar of an OCI layout. An outage ends it once it has begun.
-func (c *Client) ExportImage(ctx context.Context, name string, w io.Writer) error {
+func (c *Client) ExportImage(ctx context.Context, name string, w io.Writer, options ...NameOption) error {
 	return c.do(ctx, func(ctx context.Context, a *attempt) error {
-		return receive(ctx, a, api.Export, &dsecv1.ExportRequest{Name: name}, func(res *dsecv1.ExportResponse) error {
+		return receive(ctx, a, api.Export, &dsecv1.ExportRequest{Name: name, Kind: kindOf(options)}, func(res *dsecv1.ExportResponse) error {
 			a.final = true
 			_, err := w.Write(res.GetData())
 			return err
@@ -135,20 +164,20 @@ func (c *Client) Images(ctx context.Context, filter ImageFilter) iter.Seq2[*Imag
 }
 
 // InspectImage describes an image, layer or snapshot.
-func (c *Client) InspectImage(ctx context.Context, name string) (*Image, error) {
-	res, err := call(ctx, c, api.Inspect, &dsecv1.InspectRequest{Name: name})
+func (c *Client) InspectImage(ctx context.Context, name string, options ...NameOption) (*Image, error) {
+	res, err := call(ctx, c, api.Inspect, &dsecv1.InspectRequest{Name: name, Kind: kindOf(options)})
 	return res.GetImage(), err
 }
 
 // TagImage gives an image, layer or snapshot one more name.
-func (c *Client) TagImage(ctx context.Context, source, name string) (*Image, error) {
-	res, err := call(ctx, c, api.Tag, &dsecv1.TagRequest{Source: source, Name: name})
+func (c *Client) TagImage(ctx context.Context, source, name string, options ...NameOption) (*Image, error) {
+	res, err := call(ctx, c, api.Tag, &dsecv1.TagRequest{Source: source, Name: name, Kind: kindOf(options)})
 	return res.GetImage(), err
 }
 
 // RemoveImage removes a name. Its layers stay until they are collected.
-func (c *Client) RemoveImage(ctx context.Context, name string) error {
-	_, err := call(ctx, c, api.Untag, &dsecv1.UntagRequest{Name: name})
+func (c *Client) RemoveImage(ctx context.Context, name string, options ...NameOption) error {
+	_, err := call(ctx, c, api.Untag, &dsecv1.UntagRequest{Name: name, Kind: kindOf(options)})
 	return err
 }
 

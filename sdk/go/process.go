@@ -36,7 +36,7 @@ type Process struct {
 func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) {
 	res, err := call(ctx, s.client, api.Start, &dsecv1.StartRequest{
 		SandboxId: s.ID, Key: keyOr(command.Key), Command: command.message(),
-		OpenStdin: command.OpenStdin, Terminal: command.Terminal.message(), Tag: command.Tag,
+		OpenStdin: command.OpenStdin, Terminal: command.Terminal.message(), Tag: command.Tag, AwaitReader: command.AwaitReader,
 	})
 	if err != nil {
 		return nil, err

@@ -21,11 +21,20 @@ class AsyncClient(Images):
 
     url is a gateway's address, or several to fail over between. It and token default to DSEC_URL and
     DSEC_TOKEN, and then to the default server's client.env. A call keeps trying for `retry` seconds
-    from the start of an outage; with 0 it tries each address once.
+    from the start of an outage; with 0 it tries each address once. project (or DSEC_PROJECT) is a
+    project beneath the token's to act in, and ca_file (or DSEC_CA_FILE) has the certificates to trust.
     """
 
-    def __init__(self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry: float = 60) -> None:
-        self._transport = Transport(*find_server(url, token), retry)
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        token: str | None = None,
+        *,
+        retry: float = 60,
+        project: str | None = None,
+        ca_file: str | None = None,
+    ) -> None:
+        self._transport = Transport(find_server(url, token, project, ca_file), retry)
 
     def __repr__(self) -> str:
         return f"<dsec client of {', '.join(self._transport.urls)}>"

@@ -1,7 +1,10 @@
 """Finds the server's addresses and the token."""
 
+import functools
 import os
+import ssl
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,12 +22,21 @@ def read_env_file(path: Path) -> dict[str, str]:
     return values
 
 
-def find_server(url: str | Sequence[str] | None, token: str | None) -> tuple[list[str], str]:
+@dataclass(frozen=True)
+class Server:
+    urls: list[str]
+    headers: dict[str, str] = field(repr=False)
+    ca_file: str | None
+
+
+def find_server(url: str | Sequence[str] | None, token: str | None, project: str | None, ca_file: str | None) -> Server:
     """Fill in what is missing from the environment, and then from the default server's file."""
     if url is not None and not isinstance(url, str):
         url = ",".join(url)
     url = url or os.environ.get("DSEC_URL", "")
     token = (token or os.environ.get("DSEC_TOKEN", "")).strip()
+    project = project or os.environ.get("DSEC_PROJECT", "")
+    ca_file = ca_file or os.environ.get("DSEC_CA_FILE")
     if not url or not token:
         try:
             local = read_env_file(DEFAULT_ENV_FILE)
@@ -35,11 +47,23 @@ def find_server(url: str | Sequence[str] | None, token: str | None) -> tuple[lis
             local = {}
         url = url or local.get("DSEC_URL", "")
         # The local server's token goes to no other server.
-        if not token and url == local.get("DSEC_URL"):
-            token = local.get("DSEC_TOKEN", "")
-    if not token.isprintable():
-        raise InvalidArgument("the token contains a control character")
-    return [_base_url(address) for address in url.replace(",", " ").split() or [url]], token
+        if url == local.get("DSEC_URL"):
+            token, ca_file = token or local.get("DSEC_TOKEN", ""), ca_file or local.get("DSEC_CA_FILE")
+    if not (token + project).isprintable():
+        raise InvalidArgument("the token or the project contains a control character")
+    headers = {"Authorization": f"Bearer {token}", "Connect-Protocol-Version": "1"}
+    if project:
+        headers["Dsec-Project"] = project
+    return Server([_base_url(address) for address in url.replace(",", " ").split() or [url]], headers, ca_file)
+
+
+@functools.cache
+def trusting(ca_file: str | None) -> ssl.SSLContext | bool:
+    """Return aiohttp's ssl argument."""
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else True
+    except OSError as error:
+        raise InvalidArgument(f"cannot read the certificates in {ca_file}: {error}") from None
 
 
 def _base_url(address: str) -> str:

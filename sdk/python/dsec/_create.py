@@ -27,7 +27,7 @@ class Creating(Coroutine[Any, Any, AsyncSandbox]):
     def send(self, value: Any) -> Any:
         return self._creating.send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._creating.throw(*error)
 
     def close(self) -> None:

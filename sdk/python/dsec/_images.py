@@ -1,14 +1,17 @@
 """A client's calls on the catalog of images, layers and snapshots."""
 
+from collections.abc import Sequence
+
 from ._files import local_source
 from ._records import Image, parse
 from ._spec import StrPath
 from ._transport import Transport
+from ._wire import as_list
 from .errors import PlatformError
 
 
 class Images:
-    """A name is NAME[:TAG], and the default tag is "latest"."""
+    """A name is NAME[:TAG], and the default tag is "latest". A kind is needed only where several have the name."""
 
     _transport: Transport
 
@@ -47,14 +50,20 @@ class Images:
         found = await self._transport.pages("ImageService/ListImages", {"kind": kind, "prefix": prefix}, "images")
         return [parse(Image, image) for image in found]
 
-    async def inspect_image(self, name: str) -> Image:
+    async def compose_image(self, name: str, base: str, layers: Sequence[str]) -> Image:
+        """Make an image of another image and further layers."""
+        request = {"name": name, "base": base, "layers": as_list("layers", layers)}
+        return parse(Image, (await self._transport.call("ImageService/Compose", request))["image"])
+
+    async def inspect_image(self, name: str, *, kind: str | None = None) -> Image:
         """Describe an image, layer or snapshot."""
-        return parse(Image, (await self._transport.call("ImageService/Inspect", {"name": name}))["image"])
+        return parse(Image, (await self._transport.call("ImageService/Inspect", {"name": name, "kind": kind}))["image"])
 
-    async def tag_image(self, source: str, name: str) -> Image:
+    async def tag_image(self, source: str, name: str, *, kind: str | None = None) -> Image:
         """Give an image, layer or snapshot one more name."""
-        return parse(Image, (await self._transport.call("ImageService/Tag", {"source": source, "name": name}))["image"])
+        request = {"source": source, "name": name, "kind": kind}
+        return parse(Image, (await self._transport.call("ImageService/Tag", request))["image"])
 
-    async def remove_image(self, name: str) -> None:
+    async def remove_image(self, name: str, *, kind: str | None = None) -> None:
         """Remove a name. Its layers stay until they are collected."""
-        await self._transport.call("ImageService/Untag", {"name": name})
+        await self._transport.call("ImageService/Untag", {"name": name, "kind": kind})

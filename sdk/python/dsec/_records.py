@@ -56,6 +56,9 @@ class FileInfo:
     gid: int = 0
     modified_at: datetime | None = None
     link_target: str = ""
+    path: str = ""
+    owner: str = ""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,9 @@ class Image:
     size: int = 0
     created_at: datetime | None = None
     config: str = ""
-    """The OCI config, as JSON. Only inspect_image fills it in."""
+    """The OCI config, as JSON. A listing leaves it and the layers out."""
+    source: str = ""
+    """Where it came from: a registry reference or a sandbox's id."""
 
 
 @dataclass(frozen=True)

@@ -69,12 +69,13 @@ class AsyncSandbox(Files):
         user: str | None = None,
         terminal: tuple[int, int] | None = None,
         tag: str = "",
+        await_reader: bool = False,
         key: str | None = None,
     ) -> AsyncProcess:
         """Run a command in the background.
 
         Its input stays open for send, unless stdin gives all of it. On a terminal of (columns, rows),
-        all output is stdout.
+        all output is stdout. With await_reader, output waits briefly for stream rather than being dropped.
         """
         reply = await self._call(
             "ProcessService/Start",
@@ -82,6 +83,7 @@ class AsyncSandbox(Files):
             open_stdin=stdin is None,
             terminal=terminal and {"columns": terminal[0], "rows": terminal[1]},
             tag=tag,
+            await_reader=await_reader,
             key=key_or(key),
         )
         return AsyncProcess(self._transport, self.id, reply["processId"], reply.get("pid"), tag)

@@ -21,15 +21,15 @@ Method: TypeAlias = Callable[Concatenate[Any, P], T]
 
 
 @overload
-def blocking(method: Method[P, Awaitable[AsyncSandbox] | AsyncSandbox]) -> Method[P, Sandbox]: ...  # type: ignore[overload-overlap]
+def blocking(method: Method[P, Awaitable[AsyncSandbox] | AsyncSandbox]) -> Method[P, Sandbox]: ...
 @overload
-def blocking(method: Method[P, Awaitable[AsyncProcess] | AsyncProcess]) -> Method[P, Process]: ...  # type: ignore[overload-overlap]
+def blocking(method: Method[P, Awaitable[AsyncProcess] | AsyncProcess]) -> Method[P, Process]: ...
 @overload
-def blocking(method: Method[P, Awaitable[AsyncShell]]) -> Method[P, Shell]: ...  # type: ignore[overload-overlap]
+def blocking(method: Method[P, Awaitable[AsyncShell]]) -> Method[P, Shell]: ...
 @overload
-def blocking(method: Method[P, Awaitable[list[AsyncSandbox]]]) -> Method[P, list[Sandbox]]: ...  # type: ignore[overload-overlap]
+def blocking(method: Method[P, Awaitable[list[AsyncSandbox]]]) -> Method[P, list[Sandbox]]: ...
 @overload
-def blocking(method: Method[P, Awaitable[list[AsyncProcess]]]) -> Method[P, list[Process]]: ...  # type: ignore[overload-overlap]
+def blocking(method: Method[P, Awaitable[list[AsyncProcess]]]) -> Method[P, list[Process]]: ...
 @overload
 def blocking(method: Method[P, AsyncJob]) -> Method[P, Job]: ...
 @overload
@@ -75,8 +75,16 @@ class _Scoped(_Handle[Twin]):
 class Client(_Scoped[AsyncClient]):
     """Like AsyncClient, for code that waits. It works from any thread, and inside an event loop."""
 
-    def __init__(self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry: float = 60) -> None:
-        super().__init__(AsyncClient(url, token, retry=retry))
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        token: str | None = None,
+        *,
+        retry: float = 60,
+        project: str | None = None,
+        ca_file: str | None = None,
+    ) -> None:
+        super().__init__(AsyncClient(url, token, retry=retry, project=project, ca_file=ca_file))
 
     create = blocking(AsyncClient.create)
     create_many = blocking(AsyncClient.create_many)
@@ -87,6 +95,7 @@ class Client(_Scoped[AsyncClient]):
     import_image = blocking(AsyncClient.import_image)
     create_layer = blocking(AsyncClient.create_layer)
     pull_image = blocking(AsyncClient.pull_image)
+    compose_image = blocking(AsyncClient.compose_image)
     images = blocking(AsyncClient.images)
     inspect_image = blocking(AsyncClient.inspect_image)
     tag_image = blocking(AsyncClient.tag_image)

@@ -9,6 +9,7 @@ from contextlib import aclosing, asynccontextmanager
 import aiohttp
 
 from . import _wire
+from ._config import Server, trusting
 from ._pool import Pool
 from ._wire import Message
 from .errors import PlatformError, Unavailable
@@ -27,12 +28,12 @@ _random = random.SystemRandom()
 class Transport:
     """A method is named by service and call, as in "SandboxService/Create"."""
 
-    def __init__(self, urls: list[str], token: str, retry: float) -> None:
-        self.urls = urls
+    def __init__(self, server: Server, retry: float) -> None:
+        self.urls = server.urls
         self.retry = retry
-        self.current = _random.randrange(len(urls))  # spreads clients over the gateways
+        self.current = _random.randrange(len(self.urls))  # spreads clients over the gateways
         self.pool = Pool()
-        self._authorization = f"Bearer {token}"
+        self._server = server
 
     @asynccontextmanager
     async def _post(
@@ -40,14 +41,15 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         index = self.current
         url = self.urls[index]
-        headers = {"Authorization": self._authorization, "Content-Type": content_type, "Connect-Protocol-Version": "1"}
+        headers = {**self._server.headers, "Content-Type": content_type}
+        trust = trusting(self._server.ca_file)
         session = await self.pool.session()
         if isinstance(body, bytes) and len(body) > _wire.CHUNK_SIZE:
             body = _pieces(body)
         try:
             try:
                 async with session.post(
-                    f"{url}/dsec.v1.{method}", data=body, headers=headers, allow_redirects=False
+                    f"{url}/dsec.v1.{method}", data=body, headers=headers, ssl=trust, allow_redirects=False
                 ) as response:
                     yield response
             except aiohttp.ClientSSLError as error:
