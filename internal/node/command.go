@@ -70,6 +70,7 @@ func checkTerminal(size *dsecv1.TerminalSize) error {
 func (s *sandbox) runCommand(a *attempt, id string, started *dsecv1.CommandStarted) (*dsecv1.Entry, error) {
 	command := s.toWire(id, started)
 	var result *wire.Result
+	record, began := s.current(), time.Now()
 	err := s.call(s.ctx, func(agent *client.Client) (err error) {
 		if !started.GetBackground() {
 			result, err = agent.Exec(s.ctx, command)
@@ -95,7 +96,13 @@ func (s *sandbox) runCommand(a *attempt, id string, started *dsecv1.CommandStart
 	if result.Truncated() {
 		s.event(eventOutputCut, id, fmt.Sprintf("%d bytes of output were dropped", result.Stdout.Dropped+result.Stderr.Dropped))
 	}
-	return &dsecv1.Entry{Kind: &dsecv1.Entry_Result{Result: fromWire(result)}}, nil
+	// A restart, a shell's queue or a pause is no overhead.
+	if a.again || command.Shell != "" || record != s.current() {
+		began = time.Time{}
+	}
+	ended := fromWire(result)
+	s.node.counters.countCommand(record.GetSandbox(), began, ended)
+	return &dsecv1.Entry{Kind: &dsecv1.Entry_Result{Result: ended}}, nil
 }
 
 func (s *sandbox) toWire(id string, started *dsecv1.CommandStarted) *wire.Command {

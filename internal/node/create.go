@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
@@ -130,7 +131,8 @@ func (n *Node) newRecord(project, key string, asked *dsecv1.Spec, stack *dsecv1.
 
 // create admits, records and starts a sandbox. On an error, nothing of it is left.
 func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox, err error) {
-	info := record.GetSandbox()
+	info, began := record.GetSandbox(), time.Now()
+	defer func() { n.counters.countCreate(info, began, err) }()
 	if err := n.admission.admit(ctx, record); err != nil {
 		return nil, err
 	}

@@ -42,12 +42,12 @@ func (s *sandbox) destroy(reason string) (bool, error) {
 	crashpoint.At("destroy.freed")
 	s.node.archiver.Add(s.project, s.journal)
 
-	n := s.node
+	n, rollout := s.node, s.rollout()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.sandboxes, s.id)
 	delete(n.keys, createKey{s.project, s.key})
-	n.ended.add(s.project, s.id, reason)
+	n.ended.add(rollout, reason)
 	return true, nil
 }
 
@@ -65,6 +65,7 @@ func (s *sandbox) loseLocked(cause error) error {
 	err := context.Cause(s.ctx)
 	if state := s.state(); errors.Is(err, fault.SandboxLost) && state != stateLost && state != stateDestroyed && s.node.ctx.Err() == nil {
 		s.node.config.Log.Warn("sandbox lost", "sandbox", s.id, "reason", cause)
+		s.node.counters.count(s.current().GetSandbox(), func(t *dsecv1.Tally) { t.Losses++ })
 		s.finish(stateLost, cause.Error())
 	}
 	return err
@@ -118,25 +119,4 @@ func endedError(id, reason string) error {
 
 func lostError(id, reason string) error {
 	return fault.SandboxLost.Errorf("sandbox %s was lost: %s", id, reason)
-}
-
-// endings remembers why the latest sandboxes ended, so that NotFound can name the cause.
-type endings struct {
-	ring [4096]struct{ project, id, reason string }
-	next int
-}
-
-func (e *endings) add(project, id, reason string) {
-	slot := &e.ring[e.next]
-	slot.project, slot.id, slot.reason = project, id, reason
-	e.next = (e.next + 1) % len(e.ring)
-}
-
-func (e *endings) reason(project, id string) (string, bool) {
-	for i := range e.ring {
-		if slot := &e.ring[i]; slot.id == id && slot.project == project {
-			return slot.reason, true
-		}
-	}
-	return "", false
 }

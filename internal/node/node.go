@@ -59,6 +59,7 @@ type Node struct {
 	journals  *trajectory.Dir
 	archiver  *trajectory.Archiver
 	admission *admission
+	counters  counters
 
 	// ctx ends when the node closes. Work that outlives its request runs under it.
 	ctx  context.Context
@@ -108,6 +109,7 @@ func (n *Node) Register(server *connect.Server) {
 	dsecv1connect.RegisterSandboxServiceHandler(server, sandboxService{n: n})
 	dsecv1connect.RegisterProcessServiceHandler(server, processService{n: n})
 	dsecv1connect.RegisterFileServiceHandler(server, fileService{n: n})
+	dsecv1connect.RegisterMonitorServiceHandler(server, monitorService{n: n})
 }
 
 type (

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -39,6 +40,8 @@ type sandbox struct {
 	// every call from then on.
 	ctx  context.Context
 	stop context.CancelCauseFunc
+
+	memory atomic.Pointer[reading]
 
 	life     sync.Mutex // held through a freeze, pause, resume, loss or destruction; guards admitted
 	admitted bool       // it holds a place on the node

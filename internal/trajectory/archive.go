@@ -76,6 +76,13 @@ func (a *Archiver) Waiting(project, id string) *Journal {
 	return nil
 }
 
+// Backlog returns how many journals are not in the store yet.
+func (a *Archiver) Backlog() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.waiting)
+}
+
 // Close stops the work. What is left is added again by the next node process.
 func (a *Archiver) Close() {
 	a.mu.Lock()

@@ -95,9 +95,7 @@ func (d *Dir) Load(id string, visit func(Position, *journalpb.Frame)) (*Journal,
 		}
 		visit(j.nextPosition(), frame)
 		j.size = s.offset
-		if frame.GetEntry() != nil {
-			j.entries++
-		}
+		j.count(frame.GetEntry())
 	}
 }
 

@@ -29,6 +29,7 @@ type Journal struct {
 	mu      sync.Mutex // guards the fields below, and the file's end
 	size    int64
 	entries int64
+	summary Summary
 	sealed  bool
 	grew    chan struct{} // closed by the next Append or Seal; nil if nobody waits
 }
@@ -56,9 +57,7 @@ func (j *Journal) Append(frame *journalpb.Frame) (Position, error) {
 	}
 	position := j.nextPosition()
 	j.size += int64(len(buf))
-	if frame.GetEntry() != nil {
-		j.entries++
-	}
+	j.count(frame.GetEntry())
 	j.wake()
 	j.dir.markDirty(j.path)
 	return position, nil
