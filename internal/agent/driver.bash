@@ -1,0 +1,46 @@
+# The loop behind a shell that keeps its state; see interpreter.go. The agent joins these lines
+# into one, so every command ends in a semicolon and comments have lines of their own.
+#
+# Commands are evaluated at the top level, where `declare` is global. The loop's own steps are
+# hidden from `set -x`, and hold under `set -eua` and under functions that shadow builtins.
+
+exec 60<&3 61<&4 62>&5 3<&- 4<&- 5>&-;
+IFS= read -r -d '' __dsec_script <&6;
+exec 6<&-;
+[[ -z $__dsec_script ]] || { eval "$__dsec_script"; cd -- "$PWD"; } 2>/dev/null;
+shopt -s expand_aliases;
+__dsec_status=0 __dsec_busy= __dsec_owed=;
+
+__dsec_save() { builtin export PWD; builtin export -p; builtin printf '\0'; } 2>/dev/null >&62;
+
+# Report on the last command, fetch the next, and hand it the last one's $?.
+__dsec_next() {
+  __dsec_busy=;
+  builtin local last=$__dsec_status trace= TMOUT=;
+  [[ $- != *x* ]] || { builtin set +x; trace='{ builtin set -x; } 2>/dev/null; '; };
+  builtin unset __dsec_script;
+  [[ -z $__dsec_owed ]] || { __dsec_save; builtin echo "$last" >&60; };
+  builtin read -r __dsec_script <&60 || builtin exit;
+  IFS= builtin read -r -d '' __dsec_script <&61;
+  __dsec_script=$trace$__dsec_script __dsec_status=0 __dsec_owed=1 __dsec_busy=1;
+  builtin export -n __dsec_script __dsec_status __dsec_owed __dsec_busy;
+  builtin return "$last";
+};
+
+# Killing a command's processes would only make bash go on to its next step. So on the agent's
+# signal, a DEBUG trap skips every step, and leaves each function and loop, until it is back here.
+__dsec_unwind='{
+  if [[ -n ${FUNCNAME[0]-}${BASH_SOURCE[0]-} ]]; then builtin return 137; fi;
+  builtin trap - DEBUG; __dsec_busy= __dsec_status=137; ! builtin continue 9999;
+} 2>/dev/null';
+trap '{ [[ -z $__dsec_busy ]] || { builtin shopt -s extdebug; __dsec_unwound=1; builtin trap "$__dsec_unwind" DEBUG; }; } 2>/dev/null' 64;
+trap '{ __dsec_save; } 2>/dev/null' EXIT;
+
+# The outer loop catches a stray `break`.
+while { ((1)); } 2>/dev/null; do
+  while { ((1)); } 2>/dev/null; do
+    { [[ -z ${__dsec_unwound-} ]] || { builtin shopt -u extdebug; __dsec_unwound=; }; __dsec_next && ((1)); } 2>/dev/null;
+    builtin eval -- "$__dsec_script" 60<&- 61<&- 62>&-;
+    { __dsec_status=$? __dsec_busy=; } 2>/dev/null;
+  done;
+done

@@ -1,0 +1,181 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/account"
+	"github.com/dsec-sandbox/dsec/internal/agent/rootfs"
+	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const (
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// maxInlineScript is well under the kernel's 128 KiB for one argument.
+	maxInlineScript = 64 << 10
+)
+
+// cannotRun is a failure to start that is the command's own.
+type cannotRun struct {
+	program string
+	errno   syscall.Errno
+}
+
+func (e *cannotRun) Error() string {
+	if e.errno == syscall.ENOENT {
+		return e.program + ": command not found"
+	}
+	return e.program + ": " + e.errno.Error()
+}
+
+func (e *cannotRun) exitCode() int {
+	if e.errno == syscall.ENOENT {
+		return 127
+	}
+	return 126
+}
+
+// launch starts a command, with descriptors that it records in std.
+func (s *Server) launch(cmd *wire.Command, std *stdio) (*child, error) {
+	user, err := account.Lookup(cmd.User)
+	if err != nil {
+		return nil, err
+	}
+	terminal := cmd.Terminal != wire.Size{}
+	start := &Command{Argv: cmd.Argv, Env: environment(cmd.Env, cmd.Dir, user, terminal), Dir: cmd.Dir, Terminal: terminal}
+	if terminal {
+		err = std.openTerminal(cmd.Terminal, user)
+	} else {
+		err = std.openPipes(len(cmd.Stdin) > 0 || cmd.OpenStdin, s.null, user)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(cmd.Argv) > 0 {
+		start.Path, err = findProgram(cmd.Argv[0], start.Env, cmd.Dir)
+	} else {
+		script := cmd.Script
+		if len(script) > maxInlineScript {
+			if err := std.passText("exec 3<&-; " + script); err != nil {
+				return nil, err
+			}
+			script = ". /proc/self/fd/3"
+		}
+		start.Path, err = findShell(start.Env)
+		start.Argv = []string{path.Base(start.Path), "-c", "--", script}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.spawn(start, user, std)
+}
+
+func (s *Server) spawn(cmd *Command, user *account.User, std *stdio) (*child, error) {
+	cmd.UID, cmd.GID, cmd.Groups, cmd.Files = user.UID, user.GID, user.Groups, std.files
+	if cmd.Dir = cmp.Or(cmd.Dir, "/"); cmd.Dir != "/" {
+		// The child changes folder while it still has the agent's descriptors, so by name a
+		// link to /proc/self/fd/N would take it to whatever they refer to.
+		dir, err := rootfs.Open(unix.AT_FDCWD, cmd.Dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return nil, rootfs.Error("enter the working folder", cmd.Dir, err)
+		}
+		defer syscall.Close(dir)
+		cmd.Dir = "/proc/self/fd/" + strconv.Itoa(dir)
+	}
+	c, err := children.spawn(s.host, cmd)
+	errno, bare := err.(syscall.Errno) //nolint:errorlint // Host says that only a bare errno is the command's
+	if !bare {
+		return c, err
+	}
+	switch errno {
+	case syscall.ENOENT, syscall.EACCES, syscall.ENOEXEC, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP,
+		syscall.ETXTBSY, syscall.ENAMETOOLONG, syscall.ELIBBAD, syscall.EPERM:
+		return nil, &cannotRun{cmd.Argv[0], errno}
+	case syscall.E2BIG:
+		return nil, fault.InvalidArgument.Errorf("the arguments and environment are too long for the kernel, which takes 128 KiB for each")
+	case syscall.EINVAL:
+		return nil, fault.InvalidArgument.Errorf("cannot run as user %d and group %d: the sandbox has no such ids", cmd.UID, cmd.GID)
+	case syscall.EAGAIN:
+		return nil, fault.QuotaExceeded.Errorf("cannot start %s: the sandbox is at its limit of processes", cmd.Argv[0])
+	}
+	return nil, fmt.Errorf("start %s: %w", cmd.Argv[0], errno)
+}
+
+// environment drops overridden entries from env, and adds what a login would where it is missing.
+func environment(env []string, dir string, user *account.User, terminal bool) []string {
+	all := append(make([]string, 0, len(env)+6), "PATH="+defaultPath, "HOME="+user.Home)
+	if user.Name != "" {
+		all = append(all, "USER="+user.Name, "LOGNAME="+user.Name)
+	}
+	if terminal {
+		all = append(all, "TERM=xterm-256color")
+	}
+	if path.IsAbs(dir) {
+		all = append(all, "PWD="+path.Clean(dir))
+	}
+	all = append(all, env...)
+	slices.Reverse(all)
+	seen := map[string]bool{}
+	all = slices.DeleteFunc(all, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		overridden := seen[name]
+		seen[name] = true
+		return overridden
+	})
+	slices.Reverse(all)
+	return all
+}
+
+func findProgram(name string, env []string, dir string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, entry := range env {
+		list, ok := strings.CutPrefix(entry, "PATH=")
+		if !ok {
+			continue
+		}
+		for folder := range strings.SplitSeq(list, ":") {
+			if !path.IsAbs(folder) {
+				folder = path.Join("/", dir, folder)
+			}
+			if found, err := executable(folder + "/" + name); found || err != nil {
+				return folder + "/" + name, err
+			}
+		}
+	}
+	return "", &cannotRun{name, syscall.ENOENT}
+}
+
+// executable fails only if the filesystem does, which must not pass for a missing program.
+func executable(file string) (bool, error) {
+	var st syscall.Stat_t
+	err := syscall.Stat(file, &st)
+	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOTCONN) {
+		return false, fmt.Errorf("look for %s: %w", file, err)
+	}
+	return err == nil && st.Mode&syscall.S_IFMT == syscall.S_IFREG && st.Mode&0o111 != 0, nil
+}
+
+// findShell prefers bash, because the scripts that people and models write assume it.
+func findShell(env []string) (file string, err error) {
+	for _, name := range []string{"bash", "sh"} {
+		if found, err := executable("/bin/" + name); found || err != nil {
+			return "/bin/" + name, err
+		}
+		file, err = findProgram(name, env, "/")
+		if !errors.As(err, new(*cannotRun)) {
+			break
+		}
+	}
+	return file, err
+}
