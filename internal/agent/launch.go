@@ -80,6 +80,9 @@ func (s *Server) launch(cmd *wire.Command, std *stdio) (*child, error) {
 }
 
 func (s *Server) spawn(cmd *Command, user *account.User, std *stdio) (*child, error) {
+	if s.host == nil {
+		return nil, fault.Unsupported.Errorf("this agent runs no commands")
+	}
 	cmd.UID, cmd.GID, cmd.Groups, cmd.Files = user.UID, user.GID, user.Groups, std.files
 	if cmd.Dir = cmp.Or(cmd.Dir, "/"); cmd.Dir != "/" {
 		// The child changes folder while it still has the agent's descriptors, so by name a

@@ -39,9 +39,13 @@ type Server struct {
 // New returns a server that starts commands through host. Call it once the sandbox's root is in
 // place. From then on this package reaps all children of the process, so neither os/exec nor
 // os/signal may be used beside it. In PID 1 it also makes signals from the sandbox harmless.
+//
+// With a nil host the server runs no commands, and leaves children and signals alone.
 func New(host Host) (*Server, error) {
-	if err := children.start(); err != nil {
-		return nil, fmt.Errorf("watch for children: %w", err)
+	if host != nil {
+		if err := children.start(); err != nil {
+			return nil, fmt.Errorf("watch for children: %w", err)
+		}
 	}
 	null, err := syscall.Open("/dev/null", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
