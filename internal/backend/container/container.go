@@ -47,6 +47,8 @@ type Config struct {
 	// MergePages lets the kernel's KSM share identical pages between sandboxes.
 	MergePages bool
 	Log        *slog.Logger
+
+	solo bool // see Solo
 }
 
 // folder is DATA/container.
@@ -118,6 +120,9 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 	b.spawner = &spawnerClient{agent: config.Agent, dir: b.dir}
 	if err := b.openMounts(ctx); err != nil {
 		return nil, err
+	}
+	if config.solo {
+		return b, nil
 	}
 	b.pool = newPool(b)
 	return b, nil

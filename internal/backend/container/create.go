@@ -73,6 +73,14 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 			b.discard(k)
 		}
 	}()
+	if err := k.saveState(spec.ID, layers); err != nil {
+		return nil, err
+	}
+	return k, b.assign(ctx, k, spec, layers)
+}
+
+// assign gives a blank its root filesystem and its limits.
+func (b *Backend) assign(ctx context.Context, k *blank, spec backend.Spec, layers []heldLayer) error {
 	mounts := make([]*rootfs.Layer, len(layers))
 	for i, layer := range layers {
 		mounts[i] = layer.mount
@@ -80,22 +88,19 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 	dir := "../sandboxes/" + k.group.Name
 	root, err := b.mounts.Overlay(mounts, dir+"/upper", dir+"/work")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer root.Close()
 	memory := int64(spec.MemoryMB) << 20
 	if err := k.group.Limit(cgroup.Limits{CPUs: spec.CPUs, MemoryBytes: memory, Processes: spec.MaxProcs}); err != nil {
-		return nil, err
-	}
-	if err := k.saveState(spec.ID, layers); err != nil {
-		return nil, err
+		return err
 	}
 	// /dev/shm counts as memory and outlives the commands that fill it. At half, they can still run.
 	assignment := confine.Assignment{Root: root, Workdir: spec.Workdir, ShmBytes: memory / 2, Protect: spec.Protect, Hide: spec.Hide}
 	if err := k.call(ctx, assignment.Message()); err != nil {
-		return nil, err
+		return err
 	}
-	return k, k.link.Close()
+	return k.link.Close()
 }
 
 // heldLayer is one sandbox's hold on a layer, in the cache and among the mounts.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -111,7 +112,7 @@ func (r *Root) Groups() []*Group {
 	add := func(class Class, parents ...string) {
 		for _, parent := range parents {
 			for _, name := range children(parent) {
-				if !seen[name] {
+				if !seen[name] && !strings.HasPrefix(name, monitorPrefix) {
 					seen[name] = true
 					groups = append(groups, r.Group(class, name))
 				}

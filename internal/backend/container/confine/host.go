@@ -36,6 +36,13 @@ func NewHost(options Options, cgroup, oomFile int, tasks []*os.File) (*Host, err
 	return &Host{spawning: spawning, cgroup: cgroup, oomFile: oomFile}, nil
 }
 
+// NewUnconfinedHost is like NewHost, but its commands have all the rights of this process. It is for
+// a sandbox that is a whole machine.
+func NewUnconfinedHost(cgroup, oomFile int) (*Host, error) {
+	spawning, err := thread.Start(1, func() error { return nil })
+	return &Host{spawning: spawning, cgroup: cgroup, oomFile: oomFile}, err
+}
+
 // Start implements agent.Host.
 func (h *Host) Start(cmd *agent.Command) (int, agent.Group, error) {
 	h.started++

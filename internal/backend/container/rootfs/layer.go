@@ -50,13 +50,13 @@ func (m *Mounts) Release(layer *Layer) {
 }
 
 // Mount mounts a held layer from its image, unless it is mounted already.
-func (m *Mounts) Mount(layer *Layer, image *os.File) error {
+func (m *Mounts) Mount(layer *Layer, image *os.File, options ...string) error {
 	layer.mu.Lock()
 	defer layer.mu.Unlock()
 	if layer.mounted {
 		return nil
 	}
-	mount, err := mountImage(image)
+	mount, err := mountImage(image, options...)
 	if err != nil {
 		return err
 	}
@@ -76,8 +76,8 @@ func (m *Mounts) Mount(layer *Layer, image *os.File) error {
 	return err
 }
 
-func mountImage(image *os.File) (*os.File, error) {
-	mount, err := mountEROFS(image)
+func mountImage(image *os.File, options ...string) (*os.File, error) {
+	mount, err := mountEROFS(image, options...)
 	if !errors.Is(err, unix.ENOTBLK) {
 		return mount, err
 	}
@@ -90,9 +90,9 @@ func mountImage(image *os.File) (*os.File, error) {
 	return mountEROFS(device)
 }
 
-func mountEROFS(source *os.File) (*os.File, error) {
+func mountEROFS(source *os.File, options ...string) (*os.File, error) {
 	return mountFilesystem("erofs", unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NODEV,
-		[]string{fmt.Sprintf("source=/proc/self/fd/%d", source.Fd()), "ro"})
+		append([]string{fmt.Sprintf("source=/proc/self/fd/%d", source.Fd()), "ro"}, options...))
 }
 
 // adopt notes the layers that an earlier node left mounted. It runs in the namespace.
