@@ -72,6 +72,15 @@ func (l *Lease) confirmPacks(ctx context.Context, m *Manifest) error {
 	return nil
 }
 
+// DigestOf returns the digest that publishing an image would give it.
+func DigestOf(ctx context.Context, image Image) (digest.Digest, error) {
+	m, err := (&packer{image: image}).describe(ctx)
+	if err != nil {
+		return "", err
+	}
+	return m.Digest, nil
+}
+
 // packer turns an image into packs, in two passes: the keys depend on the hashes.
 type packer struct {
 	image  Image

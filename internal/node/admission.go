@@ -29,7 +29,11 @@ type admission struct {
 }
 
 func (a *admission) admit(ctx context.Context, record *journalpb.Record) error {
-	if a.count.Add(1) > int64(a.limit) {
+	limit := int64(a.limit)
+	if record.GetOwner().GetGrading() {
+		limit += graderReserve
+	}
+	if a.count.Add(1) > limit {
 		a.count.Add(-1)
 		return fault.Unavailable.Errorf("%w: it holds its limit of %d sandboxes (--max-sandboxes)", errFull, a.limit)
 	}
@@ -47,7 +51,8 @@ func (a *admission) adopt(ctx context.Context, record *journalpb.Record) {
 }
 
 func (a *admission) charge(ctx context.Context, record *journalpb.Record) error {
-	if a.meter == nil {
+	// A grader is not charged, or a job that fills its quota could never be scored.
+	if a.meter == nil || record.GetOwner().GetGrading() {
 		return nil
 	}
 	info := record.GetSandbox()

@@ -23,6 +23,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/ids"
+	"github.com/dsec-sandbox/dsec/internal/layer/stack"
 	"github.com/dsec-sandbox/dsec/internal/rpc"
 	"github.com/dsec-sandbox/dsec/internal/store"
 	"github.com/dsec-sandbox/dsec/internal/trajectory"
@@ -42,6 +43,8 @@ type Config struct {
 	Backends map[string]backend.Backend
 	// Store keeps the trajectories of ended sandboxes.
 	Store store.Store
+	// Layers is where changes are compared and published. The default is Store, without a cache.
+	Layers stack.Source
 	// Resolve returns the layers to mount for a stack.
 	Resolve      func(context.Context, []digest.Digest) ([]digest.Digest, error)
 	Labels       map[string]string
@@ -60,6 +63,7 @@ type Node struct {
 	archiver  *trajectory.Archiver
 	admission *admission
 	counters  counters
+	captures  chan struct{} // holds one item for each capture under way
 
 	// ctx ends when the node closes. Work that outlives its request runs under it.
 	ctx  context.Context
@@ -79,6 +83,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if config.PausedLimit == 0 {
 		config.PausedLimit = DefaultPausedLimit
 	}
+	if config.Layers == nil {
+		config.Layers = stack.FromStore(config.Store)
+	}
 	journals, err := openJournals(config.Dir, config.Log)
 	if err != nil {
 		return nil, err
@@ -88,6 +95,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		journals:  journals,
 		archiver:  trajectory.NewArchiver(config.Store, config.Log),
 		admission: &admission{limit: config.MaxSandboxes, meter: config.Meter},
+		captures:  make(chan struct{}, maxCaptures),
 		sandboxes: map[string]*sandbox{},
 		keys:      map[createKey]*creation{},
 	}

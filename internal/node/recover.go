@@ -40,6 +40,7 @@ func (n *Node) recover(ctx context.Context) error {
 		}
 	}
 	inParallel(len(found), func(i int) { errs[i] = found[i].adopt(ctx) })
+	inParallel(len(found), func(i int) { found[i].settleOwner() })
 	return cmp.Or(errs...)
 }
 

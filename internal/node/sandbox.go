@@ -41,7 +41,8 @@ type sandbox struct {
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
-	memory atomic.Pointer[reading]
+	memory  atomic.Pointer[reading]
+	grading sync.Mutex // held through a grading, so that a sandbox has one grader at a time
 
 	life     sync.Mutex // held through a freeze, pause, resume, loss or destruction; guards admitted
 	admitted bool       // it holds a place on the node

@@ -1114,9 +1114,11 @@ func (x *SnapshotRequest) GetName() string {
 }
 
 type SnapshotResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Digest        string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Digest string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// What the snapshot holds.
+	Stack         *Stack `protobuf:"bytes,3,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1163,6 +1165,13 @@ func (x *SnapshotResponse) GetDigest() string {
 		return x.Digest
 	}
 	return ""
+}
+
+func (x *SnapshotResponse) GetStack() *Stack {
+	if x != nil {
+		return x.Stack
+	}
+	return nil
 }
 
 type PackDiffRequest struct {
@@ -1324,8 +1333,10 @@ func (x *ChangesRequest) GetSandboxId() string {
 
 type ChangesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Sorted by path.
-	Changes       []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Sorted by path, folder by folder.
+	Changes []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// There were too many to list.
+	Truncated     bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1365,6 +1376,13 @@ func (x *ChangesResponse) GetChanges() []*Change {
 		return x.Changes
 	}
 	return nil
+}
+
+func (x *ChangesResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
 }
 
 // Change is a difference between a sandbox and its task layers.
@@ -2017,10 +2035,11 @@ const file_dsec_v1_sandbox_proto_rawDesc = "" +
 	"\x0fSnapshotRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\">\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"d\n" +
 	"\x10SnapshotResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digest\"^\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12$\n" +
+	"\x05stack\x18\x03 \x01(\v2\x0e.dsec.v1.StackR\x05stack\"^\n" +
 	"\x0fPackDiffRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -2031,9 +2050,10 @@ const file_dsec_v1_sandbox_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"/\n" +
 	"\x0eChangesRequest\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\"<\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\"Z\n" +
 	"\x0fChangesResponse\x12)\n" +
-	"\achanges\x18\x01 \x03(\v2\x0f.dsec.v1.ChangeR\achanges\"0\n" +
+	"\achanges\x18\x01 \x03(\v2\x0f.dsec.v1.ChangeR\achanges\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"0\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\"\x99\x01\n" +
@@ -2156,10 +2176,11 @@ var file_dsec_v1_sandbox_proto_goTypes = []any{
 	(*Spec)(nil),               // 40: dsec.v1.Spec
 	(*Sandbox)(nil),            // 41: dsec.v1.Sandbox
 	(*Failure)(nil),            // 42: dsec.v1.Failure
-	(*Command)(nil),            // 43: dsec.v1.Command
-	(*Grade)(nil),              // 44: dsec.v1.Grade
-	(*Event)(nil),              // 45: dsec.v1.Event
-	(*Entry)(nil),              // 46: dsec.v1.Entry
+	(*Stack)(nil),              // 43: dsec.v1.Stack
+	(*Command)(nil),            // 44: dsec.v1.Command
+	(*Grade)(nil),              // 45: dsec.v1.Grade
+	(*Event)(nil),              // 46: dsec.v1.Event
+	(*Entry)(nil),              // 47: dsec.v1.Entry
 }
 var file_dsec_v1_sandbox_proto_depIdxs = []int32{
 	40, // 0: dsec.v1.CreateRequest.spec:type_name -> dsec.v1.Spec
@@ -2174,56 +2195,57 @@ var file_dsec_v1_sandbox_proto_depIdxs = []int32{
 	39, // 9: dsec.v1.UpdateRequest.labels:type_name -> dsec.v1.UpdateRequest.LabelsEntry
 	41, // 10: dsec.v1.UpdateResponse.sandbox:type_name -> dsec.v1.Sandbox
 	41, // 11: dsec.v1.ForkResponse.sandboxes:type_name -> dsec.v1.Sandbox
-	27, // 12: dsec.v1.ChangesResponse.changes:type_name -> dsec.v1.Change
-	43, // 13: dsec.v1.GradeRequest.command:type_name -> dsec.v1.Command
-	44, // 14: dsec.v1.GradeResponse.grade:type_name -> dsec.v1.Grade
-	45, // 15: dsec.v1.EventsResponse.events:type_name -> dsec.v1.Event
-	46, // 16: dsec.v1.TrajectoryResponse.entry:type_name -> dsec.v1.Entry
-	0,  // 17: dsec.v1.SandboxService.Create:input_type -> dsec.v1.CreateRequest
-	2,  // 18: dsec.v1.SandboxService.CreateMany:input_type -> dsec.v1.CreateManyRequest
-	5,  // 19: dsec.v1.SandboxService.Get:input_type -> dsec.v1.GetRequest
-	7,  // 20: dsec.v1.SandboxService.List:input_type -> dsec.v1.ListRequest
-	9,  // 21: dsec.v1.SandboxService.Update:input_type -> dsec.v1.UpdateRequest
-	11, // 22: dsec.v1.SandboxService.Destroy:input_type -> dsec.v1.DestroyRequest
-	13, // 23: dsec.v1.SandboxService.Pause:input_type -> dsec.v1.PauseRequest
-	15, // 24: dsec.v1.SandboxService.Resume:input_type -> dsec.v1.ResumeRequest
-	17, // 25: dsec.v1.SandboxService.PauseJob:input_type -> dsec.v1.JobRequest
-	17, // 26: dsec.v1.SandboxService.ResumeJob:input_type -> dsec.v1.JobRequest
-	17, // 27: dsec.v1.SandboxService.DestroyJob:input_type -> dsec.v1.JobRequest
-	19, // 28: dsec.v1.SandboxService.Fork:input_type -> dsec.v1.ForkRequest
-	21, // 29: dsec.v1.SandboxService.Snapshot:input_type -> dsec.v1.SnapshotRequest
-	23, // 30: dsec.v1.SandboxService.PackDiff:input_type -> dsec.v1.PackDiffRequest
-	25, // 31: dsec.v1.SandboxService.Changes:input_type -> dsec.v1.ChangesRequest
-	28, // 32: dsec.v1.SandboxService.Grade:input_type -> dsec.v1.GradeRequest
-	30, // 33: dsec.v1.SandboxService.SetNetwork:input_type -> dsec.v1.SetNetworkRequest
-	32, // 34: dsec.v1.SandboxService.Events:input_type -> dsec.v1.EventsRequest
-	34, // 35: dsec.v1.SandboxService.Trajectory:input_type -> dsec.v1.TrajectoryRequest
-	36, // 36: dsec.v1.SandboxService.Usage:input_type -> dsec.v1.UsageRequest
-	1,  // 37: dsec.v1.SandboxService.Create:output_type -> dsec.v1.CreateResponse
-	3,  // 38: dsec.v1.SandboxService.CreateMany:output_type -> dsec.v1.CreateManyResponse
-	6,  // 39: dsec.v1.SandboxService.Get:output_type -> dsec.v1.GetResponse
-	8,  // 40: dsec.v1.SandboxService.List:output_type -> dsec.v1.ListResponse
-	10, // 41: dsec.v1.SandboxService.Update:output_type -> dsec.v1.UpdateResponse
-	12, // 42: dsec.v1.SandboxService.Destroy:output_type -> dsec.v1.DestroyResponse
-	14, // 43: dsec.v1.SandboxService.Pause:output_type -> dsec.v1.PauseResponse
-	16, // 44: dsec.v1.SandboxService.Resume:output_type -> dsec.v1.ResumeResponse
-	18, // 45: dsec.v1.SandboxService.PauseJob:output_type -> dsec.v1.JobResponse
-	18, // 46: dsec.v1.SandboxService.ResumeJob:output_type -> dsec.v1.JobResponse
-	18, // 47: dsec.v1.SandboxService.DestroyJob:output_type -> dsec.v1.JobResponse
-	20, // 48: dsec.v1.SandboxService.Fork:output_type -> dsec.v1.ForkResponse
-	22, // 49: dsec.v1.SandboxService.Snapshot:output_type -> dsec.v1.SnapshotResponse
-	24, // 50: dsec.v1.SandboxService.PackDiff:output_type -> dsec.v1.PackDiffResponse
-	26, // 51: dsec.v1.SandboxService.Changes:output_type -> dsec.v1.ChangesResponse
-	29, // 52: dsec.v1.SandboxService.Grade:output_type -> dsec.v1.GradeResponse
-	31, // 53: dsec.v1.SandboxService.SetNetwork:output_type -> dsec.v1.SetNetworkResponse
-	33, // 54: dsec.v1.SandboxService.Events:output_type -> dsec.v1.EventsResponse
-	35, // 55: dsec.v1.SandboxService.Trajectory:output_type -> dsec.v1.TrajectoryResponse
-	37, // 56: dsec.v1.SandboxService.Usage:output_type -> dsec.v1.UsageResponse
-	37, // [37:57] is the sub-list for method output_type
-	17, // [17:37] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	43, // 12: dsec.v1.SnapshotResponse.stack:type_name -> dsec.v1.Stack
+	27, // 13: dsec.v1.ChangesResponse.changes:type_name -> dsec.v1.Change
+	44, // 14: dsec.v1.GradeRequest.command:type_name -> dsec.v1.Command
+	45, // 15: dsec.v1.GradeResponse.grade:type_name -> dsec.v1.Grade
+	46, // 16: dsec.v1.EventsResponse.events:type_name -> dsec.v1.Event
+	47, // 17: dsec.v1.TrajectoryResponse.entry:type_name -> dsec.v1.Entry
+	0,  // 18: dsec.v1.SandboxService.Create:input_type -> dsec.v1.CreateRequest
+	2,  // 19: dsec.v1.SandboxService.CreateMany:input_type -> dsec.v1.CreateManyRequest
+	5,  // 20: dsec.v1.SandboxService.Get:input_type -> dsec.v1.GetRequest
+	7,  // 21: dsec.v1.SandboxService.List:input_type -> dsec.v1.ListRequest
+	9,  // 22: dsec.v1.SandboxService.Update:input_type -> dsec.v1.UpdateRequest
+	11, // 23: dsec.v1.SandboxService.Destroy:input_type -> dsec.v1.DestroyRequest
+	13, // 24: dsec.v1.SandboxService.Pause:input_type -> dsec.v1.PauseRequest
+	15, // 25: dsec.v1.SandboxService.Resume:input_type -> dsec.v1.ResumeRequest
+	17, // 26: dsec.v1.SandboxService.PauseJob:input_type -> dsec.v1.JobRequest
+	17, // 27: dsec.v1.SandboxService.ResumeJob:input_type -> dsec.v1.JobRequest
+	17, // 28: dsec.v1.SandboxService.DestroyJob:input_type -> dsec.v1.JobRequest
+	19, // 29: dsec.v1.SandboxService.Fork:input_type -> dsec.v1.ForkRequest
+	21, // 30: dsec.v1.SandboxService.Snapshot:input_type -> dsec.v1.SnapshotRequest
+	23, // 31: dsec.v1.SandboxService.PackDiff:input_type -> dsec.v1.PackDiffRequest
+	25, // 32: dsec.v1.SandboxService.Changes:input_type -> dsec.v1.ChangesRequest
+	28, // 33: dsec.v1.SandboxService.Grade:input_type -> dsec.v1.GradeRequest
+	30, // 34: dsec.v1.SandboxService.SetNetwork:input_type -> dsec.v1.SetNetworkRequest
+	32, // 35: dsec.v1.SandboxService.Events:input_type -> dsec.v1.EventsRequest
+	34, // 36: dsec.v1.SandboxService.Trajectory:input_type -> dsec.v1.TrajectoryRequest
+	36, // 37: dsec.v1.SandboxService.Usage:input_type -> dsec.v1.UsageRequest
+	1,  // 38: dsec.v1.SandboxService.Create:output_type -> dsec.v1.CreateResponse
+	3,  // 39: dsec.v1.SandboxService.CreateMany:output_type -> dsec.v1.CreateManyResponse
+	6,  // 40: dsec.v1.SandboxService.Get:output_type -> dsec.v1.GetResponse
+	8,  // 41: dsec.v1.SandboxService.List:output_type -> dsec.v1.ListResponse
+	10, // 42: dsec.v1.SandboxService.Update:output_type -> dsec.v1.UpdateResponse
+	12, // 43: dsec.v1.SandboxService.Destroy:output_type -> dsec.v1.DestroyResponse
+	14, // 44: dsec.v1.SandboxService.Pause:output_type -> dsec.v1.PauseResponse
+	16, // 45: dsec.v1.SandboxService.Resume:output_type -> dsec.v1.ResumeResponse
+	18, // 46: dsec.v1.SandboxService.PauseJob:output_type -> dsec.v1.JobResponse
+	18, // 47: dsec.v1.SandboxService.ResumeJob:output_type -> dsec.v1.JobResponse
+	18, // 48: dsec.v1.SandboxService.DestroyJob:output_type -> dsec.v1.JobResponse
+	20, // 49: dsec.v1.SandboxService.Fork:output_type -> dsec.v1.ForkResponse
+	22, // 50: dsec.v1.SandboxService.Snapshot:output_type -> dsec.v1.SnapshotResponse
+	24, // 51: dsec.v1.SandboxService.PackDiff:output_type -> dsec.v1.PackDiffResponse
+	26, // 52: dsec.v1.SandboxService.Changes:output_type -> dsec.v1.ChangesResponse
+	29, // 53: dsec.v1.SandboxService.Grade:output_type -> dsec.v1.GradeResponse
+	31, // 54: dsec.v1.SandboxService.SetNetwork:output_type -> dsec.v1.SetNetworkResponse
+	33, // 55: dsec.v1.SandboxService.Events:output_type -> dsec.v1.EventsResponse
+	35, // 56: dsec.v1.SandboxService.Trajectory:output_type -> dsec.v1.TrajectoryResponse
+	37, // 57: dsec.v1.SandboxService.Usage:output_type -> dsec.v1.UsageResponse
+	38, // [38:58] is the sub-list for method output_type
+	18, // [18:38] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_sandbox_proto_init() }

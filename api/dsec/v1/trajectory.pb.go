@@ -47,6 +47,7 @@ type Entry struct {
 	//	*Entry_State
 	//	*Entry_Event
 	//	*Entry_Grade
+	//	*Entry_Forked
 	Kind          isEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -234,6 +235,15 @@ func (x *Entry) GetGrade() *Grade {
 	return nil
 }
 
+func (x *Entry) GetForked() *Forked {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Forked); ok {
+			return x.Forked
+		}
+	}
+	return nil
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -292,6 +302,10 @@ type Entry_Grade struct {
 	Grade *Grade `protobuf:"bytes,22,opt,name=grade,proto3,oneof"`
 }
 
+type Entry_Forked struct {
+	Forked *Forked `protobuf:"bytes,23,opt,name=forked,proto3,oneof"`
+}
+
 func (*Entry_Created) isEntry_Kind() {}
 
 func (*Entry_Command) isEntry_Kind() {}
@@ -317,6 +331,8 @@ func (*Entry_State) isEntry_Kind() {}
 func (*Entry_Event) isEntry_Kind() {}
 
 func (*Entry_Grade) isEntry_Kind() {}
+
+func (*Entry_Forked) isEntry_Kind() {}
 
 type CommandStarted struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -769,10 +785,12 @@ func (x *Event) GetTime() *timestamppb.Timestamp {
 
 // Grade is the outcome of scoring a sandbox's changes in a fresh sandbox.
 type Grade struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        *Result                `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
-	Carried       []string               `protobuf:"bytes,2,rep,name=carried,proto3" json:"carried,omitempty"`
-	LeftOut       []string               `protobuf:"bytes,3,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Result  *Result                `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Carried []string               `protobuf:"bytes,2,rep,name=carried,proto3" json:"carried,omitempty"`
+	LeftOut []string               `protobuf:"bytes,3,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// One of the lists was too long to give in full.
+	Truncated     bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -828,11 +846,63 @@ func (x *Grade) GetLeftOut() []string {
 	return nil
 }
 
+func (x *Grade) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+// Forked lists the sandboxes that one fork made.
+type Forked struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxIds    []string               `protobuf:"bytes,1,rep,name=sandbox_ids,json=sandboxIds,proto3" json:"sandbox_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forked) Reset() {
+	*x = Forked{}
+	mi := &file_dsec_v1_trajectory_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forked) ProtoMessage() {}
+
+func (x *Forked) ProtoReflect() protoreflect.Message {
+	mi := &file_dsec_v1_trajectory_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forked.ProtoReflect.Descriptor instead.
+func (*Forked) Descriptor() ([]byte, []int) {
+	return file_dsec_v1_trajectory_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Forked) GetSandboxIds() []string {
+	if x != nil {
+		return x.SandboxIds
+	}
+	return nil
+}
+
 var File_dsec_v1_trajectory_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\n" +
-	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x05\n" +
+	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x05\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
@@ -851,7 +921,8 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\anetwork\x18\x13 \x01(\v2\x16.dsec.v1.NetworkChangeH\x00R\anetwork\x12,\n" +
 	"\x05state\x18\x14 \x01(\v2\x14.dsec.v1.StateChangeH\x00R\x05state\x12&\n" +
 	"\x05event\x18\x15 \x01(\v2\x0e.dsec.v1.EventH\x00R\x05event\x12&\n" +
-	"\x05grade\x18\x16 \x01(\v2\x0e.dsec.v1.GradeH\x00R\x05gradeB\x06\n" +
+	"\x05grade\x18\x16 \x01(\v2\x0e.dsec.v1.GradeH\x00R\x05grade\x12)\n" +
+	"\x06forked\x18\x17 \x01(\v2\x0f.dsec.v1.ForkedH\x00R\x06forkedB\x06\n" +
 	"\x04kind\"\x90\x02\n" +
 	"\x0eCommandStarted\x12*\n" +
 	"\acommand\x18\x01 \x01(\v2\x10.dsec.v1.CommandR\acommand\x12\x10\n" +
@@ -891,11 +962,15 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12.\n" +
-	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"e\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x83\x01\n" +
 	"\x05Grade\x12'\n" +
 	"\x06result\x18\x01 \x01(\v2\x0f.dsec.v1.ResultR\x06result\x12\x18\n" +
 	"\acarried\x18\x02 \x03(\tR\acarried\x12\x19\n" +
-	"\bleft_out\x18\x03 \x03(\tR\aleftOutB1Z/github.com/dsec-sandbox/dsec/api/dsec/v1;dsecv1b\x06proto3"
+	"\bleft_out\x18\x03 \x03(\tR\aleftOut\x12\x1c\n" +
+	"\ttruncated\x18\x04 \x01(\bR\ttruncated\")\n" +
+	"\x06Forked\x12\x1f\n" +
+	"\vsandbox_ids\x18\x01 \x03(\tR\n" +
+	"sandboxIdsB1Z/github.com/dsec-sandbox/dsec/api/dsec/v1;dsecv1b\x06proto3"
 
 var (
 	file_dsec_v1_trajectory_proto_rawDescOnce sync.Once
@@ -909,7 +984,7 @@ func file_dsec_v1_trajectory_proto_rawDescGZIP() []byte {
 	return file_dsec_v1_trajectory_proto_rawDescData
 }
 
-var file_dsec_v1_trajectory_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_dsec_v1_trajectory_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_dsec_v1_trajectory_proto_goTypes = []any{
 	(*Entry)(nil),                 // 0: dsec.v1.Entry
 	(*CommandStarted)(nil),        // 1: dsec.v1.CommandStarted
@@ -919,35 +994,37 @@ var file_dsec_v1_trajectory_proto_goTypes = []any{
 	(*StateChange)(nil),           // 5: dsec.v1.StateChange
 	(*Event)(nil),                 // 6: dsec.v1.Event
 	(*Grade)(nil),                 // 7: dsec.v1.Grade
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Sandbox)(nil),               // 9: dsec.v1.Sandbox
-	(*Result)(nil),                // 10: dsec.v1.Result
-	(*Failure)(nil),               // 11: dsec.v1.Failure
-	(*Command)(nil),               // 12: dsec.v1.Command
-	(*TerminalSize)(nil),          // 13: dsec.v1.TerminalSize
+	(*Forked)(nil),                // 8: dsec.v1.Forked
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*Sandbox)(nil),               // 10: dsec.v1.Sandbox
+	(*Result)(nil),                // 11: dsec.v1.Result
+	(*Failure)(nil),               // 12: dsec.v1.Failure
+	(*Command)(nil),               // 13: dsec.v1.Command
+	(*TerminalSize)(nil),          // 14: dsec.v1.TerminalSize
 }
 var file_dsec_v1_trajectory_proto_depIdxs = []int32{
-	8,  // 0: dsec.v1.Entry.time:type_name -> google.protobuf.Timestamp
-	9,  // 1: dsec.v1.Entry.created:type_name -> dsec.v1.Sandbox
+	9,  // 0: dsec.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	10, // 1: dsec.v1.Entry.created:type_name -> dsec.v1.Sandbox
 	1,  // 2: dsec.v1.Entry.command:type_name -> dsec.v1.CommandStarted
-	10, // 3: dsec.v1.Entry.result:type_name -> dsec.v1.Result
-	11, // 4: dsec.v1.Entry.failure:type_name -> dsec.v1.Failure
+	11, // 3: dsec.v1.Entry.result:type_name -> dsec.v1.Result
+	12, // 4: dsec.v1.Entry.failure:type_name -> dsec.v1.Failure
 	2,  // 5: dsec.v1.Entry.input:type_name -> dsec.v1.Input
-	12, // 6: dsec.v1.Entry.shell_opened:type_name -> dsec.v1.Command
+	13, // 6: dsec.v1.Entry.shell_opened:type_name -> dsec.v1.Command
 	3,  // 7: dsec.v1.Entry.file:type_name -> dsec.v1.FileChange
 	4,  // 8: dsec.v1.Entry.network:type_name -> dsec.v1.NetworkChange
 	5,  // 9: dsec.v1.Entry.state:type_name -> dsec.v1.StateChange
 	6,  // 10: dsec.v1.Entry.event:type_name -> dsec.v1.Event
 	7,  // 11: dsec.v1.Entry.grade:type_name -> dsec.v1.Grade
-	12, // 12: dsec.v1.CommandStarted.command:type_name -> dsec.v1.Command
-	13, // 13: dsec.v1.CommandStarted.terminal:type_name -> dsec.v1.TerminalSize
-	8,  // 14: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
-	10, // 15: dsec.v1.Grade.result:type_name -> dsec.v1.Result
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	8,  // 12: dsec.v1.Entry.forked:type_name -> dsec.v1.Forked
+	13, // 13: dsec.v1.CommandStarted.command:type_name -> dsec.v1.Command
+	14, // 14: dsec.v1.CommandStarted.terminal:type_name -> dsec.v1.TerminalSize
+	9,  // 15: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 16: dsec.v1.Grade.result:type_name -> dsec.v1.Result
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_trajectory_proto_init() }
@@ -971,6 +1048,7 @@ func file_dsec_v1_trajectory_proto_init() {
 		(*Entry_State)(nil),
 		(*Entry_Event)(nil),
 		(*Entry_Grade)(nil),
+		(*Entry_Forked)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -978,7 +1056,7 @@ func file_dsec_v1_trajectory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dsec_v1_trajectory_proto_rawDesc), len(file_dsec_v1_trajectory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

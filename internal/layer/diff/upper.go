@@ -1,4 +1,5 @@
-// Package diff reads a sandbox's changes from the upper folder of its overlay.
+// Package diff reads a sandbox's changes from the upper folder of its overlay, and compares them
+// with its task layers.
 //
 // The sandbox wrote everything in that folder, and we read it as the host's root. So no symbolic
 // link is ever followed, nothing but folders and regular files is opened, and depth costs no

@@ -2,12 +2,14 @@ package stack
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"io"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/layer"
+	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 	"github.com/dsec-sandbox/dsec/internal/layer/convert"
 	"github.com/dsec-sandbox/dsec/internal/layer/erofs"
 	"github.com/dsec-sandbox/dsec/internal/store"
@@ -19,6 +21,8 @@ type Source interface {
 	Open(ctx context.Context, d digest.Digest) (image io.ReaderAt, release func(), err error)
 	// Publish stores a layer, which is then safe from collection for layer.LeaseTTL.
 	Publish(ctx context.Context, img *erofs.Image) (digest.Digest, error)
+	// Keep is a cheaper Publish for a layer that only this node needs, until release is called.
+	Keep(ctx context.Context, img *erofs.Image) (_ digest.Digest, release func(), _ error)
 }
 
 // FromStore returns a Source that keeps nothing on the local disk.
@@ -38,40 +42,40 @@ func (s storeSource) Publish(ctx context.Context, img *erofs.Image) (digest.Dige
 	return layer.Publish(ctx, s.store, convert.Publishable(img))
 }
 
-// Opened is a set of open layers. It has one Reader for each digest, as Compare needs.
-type Opened struct {
-	source   Source
-	readers  map[digest.Digest]*erofs.Reader
-	releases []func()
+func (s storeSource) Keep(ctx context.Context, img *erofs.Image) (digest.Digest, func(), error) {
+	d, err := s.Publish(ctx, img)
+	return d, func() {}, err
 }
 
-// NewOpened returns an empty set, which must be closed.
-func NewOpened(source Source) *Opened {
-	return &Opened{source: source, readers: map[digest.Digest]*erofs.Reader{}}
+// FromCache returns a Source that goes through a node's cache.
+func FromCache(c *cache.Cache) Source { return cacheSource{c} }
+
+type cacheSource struct{ cache *cache.Cache }
+
+func (s cacheSource) Open(ctx context.Context, d digest.Digest) (io.ReaderAt, func(), error) {
+	h, err := s.cache.Open(ctx, d)
+	if err != nil {
+		return nil, nil, err
+	}
+	return h.File(), h.Close, nil
 }
 
-// Readers returns the layers' Readers in the same order, and opens those that are new to the set.
-func (o *Opened) Readers(ctx context.Context, digests ...digest.Digest) ([]*erofs.Reader, error) {
-	readers := make([]*erofs.Reader, len(digests))
-	for i, d := range digests {
-		if o.readers[d] == nil {
-			image, release, err := o.source.Open(ctx, d)
-			if err != nil {
-				return nil, err
-			}
-			o.releases = append(o.releases, release)
-			if o.readers[d], err = erofs.NewReader(image); err != nil {
-				return nil, fmt.Errorf("layer %s: %w", d, err)
-			}
+func (s cacheSource) Publish(ctx context.Context, img *erofs.Image) (digest.Digest, error) {
+	return s.cache.Publish(ctx, convert.Publishable(img))
+}
+
+func (s cacheSource) Keep(ctx context.Context, img *erofs.Image) (digest.Digest, func(), error) {
+	image := convert.Publishable(img)
+	d, err := layer.DigestOf(ctx, image)
+	if err != nil {
+		return "", nil, err
+	}
+	s.cache.Add(d, image)
+	_, release, err := s.Open(ctx, d)
+	if errors.Is(err, fault.NotFound) { // the cache had no room for it
+		if _, err = s.Publish(ctx, img); err == nil {
+			_, release, err = s.Open(ctx, d)
 		}
-		readers[i] = o.readers[d]
 	}
-	return readers, nil
-}
-
-// Close releases the layers.
-func (o *Opened) Close() {
-	for _, release := range o.releases {
-		release()
-	}
+	return d, release, err
 }

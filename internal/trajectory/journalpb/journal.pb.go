@@ -96,7 +96,9 @@ type Record struct {
 	// The stack as mounted: with inherited changes and the correction layer.
 	Mounted []string `protobuf:"bytes,4,rep,name=mounted,proto3" json:"mounted,omitempty"`
 	// When it was paused or lost.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	// Set while it belongs to a fork or a grading that is not finished.
+	Owner         *Owner `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -166,6 +168,75 @@ func (x *Record) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Record) GetOwner() *Owner {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// Owner is the call that a sandbox was made for. After a crash the sandbox is destroyed, unless the
+// call is a fork that was logged.
+type Owner struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	StepId        string                 `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	Grading       bool                   `protobuf:"varint,3,opt,name=grading,proto3" json:"grading,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Owner) Reset() {
+	*x = Owner{}
+	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Owner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Owner) ProtoMessage() {}
+
+func (x *Owner) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Owner.ProtoReflect.Descriptor instead.
+func (*Owner) Descriptor() ([]byte, []int) {
+	return file_internal_trajectory_journalpb_journal_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Owner) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Owner) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *Owner) GetGrading() bool {
+	if x != nil {
+		return x.Grading
+	}
+	return false
+}
+
 // Step marks a frame as the beginning or the end of a call that must not run twice, or as both.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -179,7 +250,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[2]
+	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +262,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[2]
+	mi := &file_internal_trajectory_journalpb_journal_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +275,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_internal_trajectory_journalpb_journal_proto_rawDescGZIP(), []int{2}
+	return file_internal_trajectory_journalpb_journal_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Step) GetId() string {
@@ -236,13 +307,20 @@ const file_internal_trajectory_journalpb_journal_proto_rawDesc = "" +
 	"\x05Frame\x12$\n" +
 	"\x05entry\x18\x01 \x01(\v2\x0e.dsec.v1.EntryR\x05entry\x12,\n" +
 	"\x06record\x18\x02 \x01(\v2\x14.dsec.journal.RecordR\x06record\x12&\n" +
-	"\x04step\x18\x03 \x01(\v2\x12.dsec.journal.StepR\x04step\"\xb4\x01\n" +
+	"\x04step\x18\x03 \x01(\v2\x12.dsec.journal.StepR\x04step\"\xdf\x01\n" +
 	"\x06Record\x12*\n" +
 	"\asandbox\x18\x01 \x01(\v2\x10.dsec.v1.SandboxR\asandbox\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12 \n" +
 	"\vfingerprint\x18\x03 \x01(\fR\vfingerprint\x12\x18\n" +
 	"\amounted\x18\x04 \x03(\tR\amounted\x120\n" +
-	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"N\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12)\n" +
+	"\x05owner\x18\n" +
+	" \x01(\v2\x13.dsec.journal.OwnerR\x05owner\"Y\n" +
+	"\x05Owner\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x17\n" +
+	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
+	"\agrading\x18\x03 \x01(\bR\agrading\"N\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x14\n" +
@@ -260,26 +338,28 @@ func file_internal_trajectory_journalpb_journal_proto_rawDescGZIP() []byte {
 	return file_internal_trajectory_journalpb_journal_proto_rawDescData
 }
 
-var file_internal_trajectory_journalpb_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_trajectory_journalpb_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_trajectory_journalpb_journal_proto_goTypes = []any{
 	(*Frame)(nil),                 // 0: dsec.journal.Frame
 	(*Record)(nil),                // 1: dsec.journal.Record
-	(*Step)(nil),                  // 2: dsec.journal.Step
-	(*v1.Entry)(nil),              // 3: dsec.v1.Entry
-	(*v1.Sandbox)(nil),            // 4: dsec.v1.Sandbox
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*Owner)(nil),                 // 2: dsec.journal.Owner
+	(*Step)(nil),                  // 3: dsec.journal.Step
+	(*v1.Entry)(nil),              // 4: dsec.v1.Entry
+	(*v1.Sandbox)(nil),            // 5: dsec.v1.Sandbox
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_internal_trajectory_journalpb_journal_proto_depIdxs = []int32{
-	3, // 0: dsec.journal.Frame.entry:type_name -> dsec.v1.Entry
+	4, // 0: dsec.journal.Frame.entry:type_name -> dsec.v1.Entry
 	1, // 1: dsec.journal.Frame.record:type_name -> dsec.journal.Record
-	2, // 2: dsec.journal.Frame.step:type_name -> dsec.journal.Step
-	4, // 3: dsec.journal.Record.sandbox:type_name -> dsec.v1.Sandbox
-	5, // 4: dsec.journal.Record.since:type_name -> google.protobuf.Timestamp
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 2: dsec.journal.Frame.step:type_name -> dsec.journal.Step
+	5, // 3: dsec.journal.Record.sandbox:type_name -> dsec.v1.Sandbox
+	6, // 4: dsec.journal.Record.since:type_name -> google.protobuf.Timestamp
+	2, // 5: dsec.journal.Record.owner:type_name -> dsec.journal.Owner
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_trajectory_journalpb_journal_proto_init() }
@@ -293,7 +373,7 @@ func file_internal_trajectory_journalpb_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_trajectory_journalpb_journal_proto_rawDesc), len(file_internal_trajectory_journalpb_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
