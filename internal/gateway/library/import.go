@@ -12,6 +12,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/image"
+	"github.com/dsec-sandbox/dsec/internal/image/seal"
 	"github.com/dsec-sandbox/dsec/internal/layer"
 	"github.com/dsec-sandbox/dsec/internal/layer/convert"
 )
@@ -46,7 +47,10 @@ func (l *Library) Import(ctx context.Context, stream dsecv1connect.ImageServiceI
 	defer done()
 
 	var m image.Manifest
-	archive := &upload{stream: stream, data: req.GetData()}
+	archive := &chunkReader{data: req.GetData(), next: func() ([]byte, error) {
+		more, err := stream.Receive()
+		return more.GetData(), err
+	}}
 	switch {
 	case e.Kind == cluster.Layer:
 		m.Layers = make([]digest.Digest, 1)
@@ -73,34 +77,17 @@ func (l *Library) importer(lease *layer.Lease) *image.Importer {
 }
 
 func (l *Library) importLayer(ctx context.Context, lease *layer.Lease, archive io.Reader, req *dsecv1.ImportRequest) (digest.Digest, error) {
-	if req.GetSealGit() {
-		return "", fault.Unsupported.Errorf("this server cannot seal git repositories")
-	}
 	img, err := convert.Tar(ctx, archive, convert.Options{TempDir: l.cfg.TempDir, At: req.GetAt(), Independent: true})
 	if err != nil {
 		return "", err
 	}
 	defer img.Close()
-	return lease.Publish(ctx, convert.Publishable(img))
-}
-
-// upload is the data of an import's messages.
-type upload struct {
-	stream dsecv1connect.ImageServiceImportServerStream
-	data   []byte
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	for len(u.data) == 0 {
-		req, err := u.stream.Receive()
-		if errors.Is(err, io.EOF) {
-			return 0, io.EOF
-		} else if err != nil {
-			return 0, err
+	if req.GetSealGit() {
+		// The unsealed layer never reaches the store.
+		if img, err = seal.Git(ctx, img, l.runSealer, l.cfg.TempDir); err != nil {
+			return "", err
 		}
-		u.data = req.GetData()
+		defer img.Close()
 	}
-	n := copy(p, u.data)
-	u.data = u.data[n:]
-	return n, nil
+	return lease.Publish(ctx, convert.Publishable(img))
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"connectrpc.com/connect/v2"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/singleflight"
 
@@ -38,6 +39,8 @@ type Config struct {
 	TempDir string
 	// Mirror is a registry's HOST[:PORT][/PREFIX] to ask in place of Docker Hub.
 	Mirror string
+	// Client returns a client of the API, in which a call acts for the caller in its context.
+	Client func() *connect.Client
 	// InUse calls keep for each layer of each sandbox on each node. It must fail if a node that may
 	// still have sandboxes cannot be asked. Without it, nothing is collected.
 	InUse func(ctx context.Context, keep func(digest.Digest)) error

@@ -15,10 +15,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/rpc"
 )
 
-const (
-	maxPage     = 1000
-	exportChunk = 256 << 10
-)
+const maxPage = 1000
 
 // Inspect describes one name in full.
 func (l *Library) Inspect(ctx context.Context, req *dsecv1.InspectRequest) (*dsecv1.InspectResponse, error) {
@@ -91,23 +88,9 @@ func (l *Library) Export(ctx context.Context, req *dsecv1.ExportRequest, stream 
 	if err := lease.Hold(ctx, m.AllLayers()...); err != nil {
 		return err
 	}
-	w := bufio.NewWriterSize(exportWriter{stream}, exportChunk)
+	w := bufio.NewWriterSize(chunkWriter(func(data []byte) error { return stream.Send(&dsecv1.ExportResponse{Data: data}) }), chunkSize)
 	if err := image.Export(ctx, w, stack.FromStore(l.cfg.Store), m, e.Name, l.cfg.TempDir); err != nil {
 		return err
 	}
 	return w.Flush()
-}
-
-type exportWriter struct {
-	stream dsecv1connect.ImageServiceExportServerStream
-}
-
-func (w exportWriter) Write(p []byte) (int, error) {
-	for chunk := range slices.Chunk(p, exportChunk) {
-		// A client in this process may still hold the message when p is reused.
-		if err := w.stream.Send(&dsecv1.ExportResponse{Data: slices.Clone(chunk)}); err != nil {
-			return 0, err
-		}
-	}
-	return len(p), nil
 }
