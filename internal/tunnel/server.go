@@ -69,7 +69,7 @@ func (s *Server) copyReplies() {
 	}
 	switch {
 	case err == nil || errors.Is(err, io.EOF):
-		closeWrite(s.client)
+		CloseWrite(s.client)
 	case !errors.Is(err, net.ErrClosed): // which is our own doing
 		s.abort()
 	}

@@ -29,7 +29,7 @@ func Relay(ctx context.Context, client net.Conn, dial func(context.Context) (net
 	}
 	switch err := filter(server, client); {
 	case err == nil:
-		closeWrite(server.conn)
+		CloseWrite(server.conn)
 	case server.deaf: // its last words still have to reach the client
 	default:
 		Reset(client)
@@ -59,7 +59,8 @@ func Reset(conn net.Conn) {
 	_ = conn.Close()
 }
 
-func closeWrite(conn net.Conn) {
+// CloseWrite tells the other end that no more data follows.
+func CloseWrite(conn net.Conn) {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 		return

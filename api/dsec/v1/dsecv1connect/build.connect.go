@@ -49,7 +49,7 @@ var (
 
 // BuildServiceClient is a client for the dsec.v1.BuildService service.
 type BuildServiceClient interface {
-	// UploadContext stores the files that COPY and ADD read. They are kept for an hour at least.
+	// UploadContext stores the files that COPY and ADD read. They are kept for ten minutes at least.
 	UploadContext(context.Context) (BuildServiceUploadContextClientStream, error)
 	// Build streams a build's log. It is safe to repeat: finished steps come from the cache.
 	Build(context.Context, *v1.BuildRequest) (BuildServiceBuildClientStream, error)
@@ -113,7 +113,7 @@ func (s BuildServiceBuildClientStream) Close() error {
 
 // BuildServiceHandler is an implementation of the dsec.v1.BuildService service.
 type BuildServiceHandler interface {
-	// UploadContext stores the files that COPY and ADD read. They are kept for an hour at least.
+	// UploadContext stores the files that COPY and ADD read. They are kept for ten minutes at least.
 	UploadContext(context.Context, BuildServiceUploadContextServerStream) (*v1.UploadContextResponse, error)
 	// Build streams a build's log. It is safe to repeat: finished steps come from the cache.
 	Build(context.Context, *v1.BuildRequest, BuildServiceBuildServerStream) error
