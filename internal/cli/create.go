@@ -36,11 +36,7 @@ func addSpecFlags(flags *pflag.FlagSet, spec *dsec.Spec) {
 	flags.StringVar(&spec.Image, "image", "", `catalog name or registry reference (default "base")`)
 	flags.StringArrayVar(&spec.Layers, "layer", nil, "`layer` to stack on the image; repeat it, bottom to top")
 	flags.StringVar(&spec.Snapshot, "snapshot", "", "snapshot to restore, in place of an image and layers")
-	flags.StringVar(&spec.Backend, "backend", "", `container, microvm or vm (default "container")`)
-	flags.Float64Var(&spec.CPUs, "cpus", 0, "CPU limit")
-	flags.IntVar(&spec.MemoryMB, "memory-mb", 0, "memory limit")
-	flags.IntVar(&spec.DiskMB, "disk-mb", 0, "limit on what the sandbox writes")
-	flags.IntVar(&spec.MaxProcs, "max-procs", 0, "limit on processes and threads")
+	addResourceFlags(flags, spec)
 	flags.StringVar(&spec.QoS, "qos", "", `best_effort or latency (default "best_effort")`)
 	addEnvFlags(flags, &spec.Env, &spec.SecretEnv)
 	flags.StringVarP(&spec.User, "user", "u", "", "user that commands run as")
@@ -49,9 +45,18 @@ func addSpecFlags(flags *pflag.FlagSet, spec *dsec.Spec) {
 	flags.StringVar(&spec.Job, "job", "", "job that it belongs to")
 	flags.Var(duration{&spec.IdleTimeout, true}, "idle-timeout", `end it after this long without a request, or "never" (default 15m)`)
 	flags.Var(duration{value: &spec.Lifetime}, "lifetime", "end it this long after its creation")
-	flags.StringSliceVar(&spec.Network, "network", nil, "`grant`: a service, HOST:PORT, *.DOMAIN:PORT, a CIDR or \"internet\"; may be repeated")
 	flags.StringArrayVar(&spec.Protect, "protect", nil, "`path` that root cannot change; may be repeated")
 	flags.StringArrayVar(&spec.Hide, "hide", nil, "`path` that root cannot see; may be repeated")
+}
+
+// addResourceFlags adds what a build's sandboxes take too.
+func addResourceFlags(flags *pflag.FlagSet, spec *dsec.Spec) {
+	flags.StringVar(&spec.Backend, "backend", "", `container, microvm or vm (default "container")`)
+	flags.Float64Var(&spec.CPUs, "cpus", 0, "CPU limit")
+	flags.IntVar(&spec.MemoryMB, "memory-mb", 0, "memory limit")
+	flags.IntVar(&spec.DiskMB, "disk-mb", 0, "limit on what the sandbox writes")
+	flags.IntVar(&spec.MaxProcs, "max-procs", 0, "limit on processes and threads")
+	flags.StringSliceVar(&spec.Network, "network", nil, "`grant`: a service, HOST:PORT, *.DOMAIN:PORT, a CIDR or \"internet\"; may be repeated")
 	flags.Var(pairs{values: &spec.NodeLabels}, "node-label", "label that its node must have; may be repeated")
 }
 
@@ -70,7 +75,7 @@ func create(cmd *cobra.Command, client *dsec.Client, count int, spec dsec.Spec) 
 	if !errors.Is(err, dsec.ErrNotFound) || !wantsBase || !usesLocalServer() {
 		return boxes, err
 	}
-	if _, missing := client.InspectImage(cmd.Context(), baseImage); !errors.Is(missing, dsec.ErrNotFound) {
+	if _, missing := client.InspectImage(cmd.Context(), baseImage, dsec.OfKind("image")); !errors.Is(missing, dsec.ErrNotFound) {
 		return nil, err
 	}
 	cmd.PrintErrln(`dsec: building the image "base"; this happens once, and takes a minute or two`)

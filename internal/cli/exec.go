@@ -17,7 +17,7 @@ func newExec() *cobra.Command {
 		Example:     "  dsec exec $box -- ls -l /\n  dsec exec $box --timeout 60 -c 'make && make test'",
 		Args:        cobra.MinimumNArgs(1),
 		Annotations: map[string]string{relaysStatus: ""},
-		PreRunE: session.setArgsAfterSandbox,
+		PreRunE:     session.setArgsAfterSandbox,
 		RunE: withSandbox(func(cmd *cobra.Command, box *dsec.Sandbox, _ []string) error {
 			if !detach {
 				return session.run(cmd, box)

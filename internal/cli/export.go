@@ -12,7 +12,7 @@ import (
 )
 
 func newImageExport() *cobra.Command {
-	var output string
+	var output, kind string
 	cmd := &cobra.Command{
 		Use:     "export NAME[:TAG]",
 		Short:   "Write an image as a tar of an OCI layout",
@@ -22,11 +22,12 @@ func newImageExport() *cobra.Command {
 			return writeOutput(cmd, output, func(w io.Writer) error {
 				working := startProgress(cmd, "exporting %s", args[0])
 				defer working.stop()
-				return client.ExportImage(cmd.Context(), args[0], io.MultiWriter(w, working))
+				return client.ExportImage(cmd.Context(), args[0], io.MultiWriter(w, working), dsec.OfKind(kind))
 			})
 		}),
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "-", "`file` to write")
+	addKindFlag(cmd, &kind)
 	return cmd
 }
 

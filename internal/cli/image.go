@@ -11,7 +11,7 @@ import (
 
 func newImage() *cobra.Command {
 	cmd := &cobra.Command{Use: "image", Short: "Make and manage images"}
-	cmd.AddCommand(newImageBootstrap(), newImageImport(), newImagePull(), newImageExport(), newImageGC())
+	cmd.AddCommand(newImageBootstrap(), newImageImport(), newImagePull(), newImageBuild(), newImageExport(), newImageGC())
 	cmd.AddCommand(catalogCommands("", "images, layers and snapshots")...)
 	return cmd
 }
@@ -29,7 +29,7 @@ func catalogCommands(kind, plural string) []*cobra.Command {
 		Short: "Print what a name stands for, as JSON",
 		Args:  cobra.ExactArgs(1),
 		RunE: withClient(func(cmd *cobra.Command, client *dsec.Client, args []string) error {
-			image, err := client.InspectImage(cmd.Context(), args[0])
+			image, err := client.InspectImage(cmd.Context(), args[0], dsec.OfKind(kind))
 			if err != nil {
 				return err
 			}
@@ -37,12 +37,12 @@ func catalogCommands(kind, plural string) []*cobra.Command {
 		}),
 	}
 	acceptJSON(inspect)
-	return []*cobra.Command{newCatalogLs(kind, plural), inspect, {
+	named := []*cobra.Command{inspect, {
 		Use:   "tag SOURCE NAME[:TAG]",
 		Short: "Add a name",
 		Args:  cobra.ExactArgs(2),
 		RunE: withClient(func(cmd *cobra.Command, client *dsec.Client, args []string) error {
-			image, err := client.TagImage(cmd.Context(), args[0], args[1])
+			image, err := client.TagImage(cmd.Context(), args[0], args[1], dsec.OfKind(kind))
 			return printImage(cmd, image, err)
 		}),
 	}, {
@@ -52,11 +52,21 @@ func catalogCommands(kind, plural string) []*cobra.Command {
 		RunE: withClient(func(cmd *cobra.Command, client *dsec.Client, names []string) error {
 			var failures []error
 			for _, name := range names {
-				failures = append(failures, client.RemoveImage(cmd.Context(), name))
+				failures = append(failures, client.RemoveImage(cmd.Context(), name, dsec.OfKind(kind)))
 			}
 			return errors.Join(failures...)
 		}),
 	}}
+	for _, cmd := range named {
+		if kind == "" {
+			addKindFlag(cmd, &kind)
+		}
+	}
+	return append([]*cobra.Command{newCatalogLs(kind, plural)}, named...)
+}
+
+func addKindFlag(cmd *cobra.Command, kind *string) {
+	cmd.Flags().StringVar(kind, "kind", "", "image, layer or snapshot, where several have the name")
 }
 
 func newCatalogLs(kind, plural string) *cobra.Command {

@@ -63,6 +63,7 @@ func (s *session) run(cmd *cobra.Command, box *dsec.Sandbox) error {
 	defer cancel(nil)
 
 	command := s.command
+	command.AwaitReader = true
 	command.OpenStdin = !s.noStdin && !inBackground(cmd.InOrStdin())
 	if s.tty {
 		prepareTerminal(&command, cmd.OutOrStdout())

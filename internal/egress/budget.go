@@ -1,6 +1,9 @@
 package egress
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"syscall"
+)
 
 const (
 	maxConnections        = 512 // of one sandbox
@@ -13,10 +16,11 @@ type Budget struct {
 	open  atomic.Int64
 }
 
-// NewBudget returns a budget for a process that may open so many descriptors. A connection takes
-// two sockets and a pipe, and connections get a quarter of the whole.
-func NewBudget(descriptors uint64) *Budget {
-	return &Budget{limit: int64(min(descriptors, 1<<30) / 16)}
+// NewBudget gives connections a quarter of this process's descriptors. Each takes two sockets and a pipe.
+func NewBudget() *Budget {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	return &Budget{limit: int64(min(limit.Cur, 1<<30) / 16)}
 }
 
 // take admits one more connection of a sandbox that holds some already.

@@ -11,10 +11,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/tunnel"
 )
 
-const (
-	dialTimeout = 30 * time.Second
-	acceptRetry = 100 * time.Millisecond
-)
+const acceptRetry = 100 * time.Millisecond
 
 // A connection is one that a sandbox made and the policy granted.
 type connection struct {
@@ -43,7 +40,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		ctx, cancel := context.WithCancel(p.ctx)
 		conn := &connection{client: client, asked: p.names.destination(local), cancel: cancel}
 		if reason := p.admit(conn); reason != "" {
-			p.report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: reason})
+			p.config.Report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: reason})
 			conn.reset()
 			continue
 		}
@@ -82,43 +79,26 @@ func (p *Proxy) carry(ctx context.Context, conn *connection) {
 		server, err := p.dial(ctx, conn.route)
 		switch {
 		case errors.Is(err, errPrivate):
-			p.report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: errPrivate.Error()})
+			p.config.Report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: errPrivate.Error()})
 		case err != nil && ctx.Err() == nil:
-			p.report(Event{Kind: Unreachable, Target: conn.asked.String(), Reason: rootCause(err)})
+			p.config.Report(Event{Kind: Unreachable, Target: conn.asked.String(), Reason: rootCause(err)})
 		}
 		return server, err
 	}
 	var filter tunnel.Filter
 	if conn.route.checked {
 		filter = vhost.Filter(conn.asked.host, conn.asked.port, func(reason string) {
-			p.report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: reason})
+			p.config.Report(Event{Kind: ConnectionRefused, Target: conn.asked.String(), Reason: reason})
 		})
 	}
 	tunnel.Relay(ctx, conn.client, dial, filter)
 }
 
 func (p *Proxy) dial(ctx context.Context, r route) (net.Conn, error) {
+	if r.addr != "" {
+		return r.dial(ctx, p.config.Resolver)
+	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	if r.addr == "" {
-		return p.config.DialPeer(ctx, r.peer)
-	}
-	dialer := net.Dialer{Resolver: p.config.Resolver}
-	if r.public {
-		dialer.Control = onlyPublic
-	}
-	return dialer.DialContext(ctx, "tcp", r.addr)
-}
-
-// rootCause leaves out the addresses in a dial error, which are the operator's business.
-func rootCause(err error) string {
-	var lookup *net.DNSError
-	if errors.As(err, &lookup) {
-		return "the node could not look it up"
-	}
-	var dial *net.OpError
-	if errors.As(err, &dial) {
-		return dial.Err.Error()
-	}
-	return err.Error()
+	return p.config.DialPeer(ctx, r.peer)
 }

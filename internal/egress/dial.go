@@ -40,3 +40,15 @@ func (r route) dial(ctx context.Context, resolver *net.Resolver) (net.Conn, erro
 	return dialer.DialContext(ctx, "tcp", r.addr)
 }
 
+// rootCause leaves out the addresses in a dial error, which are the operator's business.
+func rootCause(err error) string {
+	var lookup *net.DNSError
+	if errors.As(err, &lookup) {
+		return "the node could not look it up"
+	}
+	var dial *net.OpError
+	if errors.As(err, &dial) {
+		return dial.Err.Error()
+	}
+	return err.Error()
+}

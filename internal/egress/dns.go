@@ -75,7 +75,7 @@ func (p *Proxy) lookUp(name string, kind dnsmessage.Type) dnsmessage.RCode {
 	}
 	granted, public := p.policy.Load().resolves(name)
 	if !granted {
-		p.report(Event{Kind: LookupRefused, Target: name, Reason: reasonNotGranted})
+		p.config.Report(Event{Kind: LookupRefused, Target: name, Reason: reasonNotGranted})
 		return dnsmessage.RCodeNameError
 	}
 	if !public || kind != dnsmessage.TypeA {
@@ -90,7 +90,7 @@ func (p *Proxy) lookUp(name string, kind dnsmessage.Type) dnsmessage.RCode {
 	case errors.As(err, &failure) && failure.IsNotFound:
 		return dnsmessage.RCodeNameError
 	default:
-		p.report(Event{Kind: Unreachable, Target: name, Reason: "the node could not look it up"})
+		p.config.Report(Event{Kind: Unreachable, Target: name, Reason: "the node could not look it up"})
 		return dnsmessage.RCodeServerFailure
 	}
 }

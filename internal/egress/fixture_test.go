@@ -56,7 +56,7 @@ func newFixture(t *testing.T) *fixture {
 		t.Cleanup(func() { _ = exec.Command(ip, strings.Fields(fmt.Sprintf(change, "del"))...).Run() })
 	}
 	f := &fixture{T: t, box: newNamespace(t)}
-	f.config = Config{Network: f.box, Budget: NewBudget(1 << 20), Resolver: f.serveZone(), Report: func(event Event) {
+	f.config = Config{Network: f.box, Budget: NewBudget(), Resolver: f.serveZone(), Report: func(event Event) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.events = append(f.events, event)

@@ -33,7 +33,7 @@ const (
 type Config struct {
 	Network  backend.Network
 	DialPeer func(context.Context, Peer) (net.Conn, error)
-	Report   func(Event)
+	Report   func(Event)   // hears every attempt, repeats included
 	Budget   *Budget       // shared by the node's proxies
 	Resolver *net.Resolver // nil is the host's
 }
@@ -47,7 +47,6 @@ type Proxy struct {
 	policy atomic.Pointer[Policy]
 	names  *nameTable
 	pace   *rate.Limiter
-	recent recentEvents
 
 	changing  sync.Mutex // orders SetPolicy and Close, and guards the sockets
 	sockets   []io.Closer
@@ -124,7 +123,7 @@ func (p *Proxy) SetPolicy(ctx context.Context, policy *Policy) error {
 		p.names.address(name)
 	}
 	for _, cut := range p.enforce(policy) {
-		p.report(Event{Kind: ConnectionCut, Target: cut.String(), Reason: "its grant was taken away"})
+		p.config.Report(Event{Kind: ConnectionCut, Target: cut.String(), Reason: "its grant was taken away"})
 	}
 	return nil
 }

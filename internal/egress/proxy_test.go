@@ -145,7 +145,7 @@ func TestPeerCarriesBulkDataAndHalfClose(t *testing.T) {
 
 func TestConnectionsAreBounded(t *testing.T) {
 	f := newFixture(t)
-	f.config.Budget = NewBudget(0)
+	f.config.Budget = &Budget{}
 	address := publicAddr + f.echoServer()
 	f.grant(address)
 	for i := range guaranteedConnections {

@@ -118,9 +118,6 @@ func (n *Node) newRecord(project, key string, asked *dsecv1.Spec, stack *dsecv1.
 		return nil, fault.Unsupported.Errorf("node %s has no %s backend: it has %s", n.config.ID, spec.GetBackend(),
 			strings.Join(slices.Sorted(maps.Keys(n.config.Backends)), ", "))
 	}
-	if len(spec.GetNetwork()) > 0 {
-		return nil, fault.Unsupported.Errorf("node %s cannot grant network access", n.config.ID)
-	}
 	record := &journalpb.Record{Key: key, Fingerprint: fingerprint(spec), Sandbox: &dsecv1.Sandbox{
 		Id: ids.NewSandbox(n.config.ID), Node: n.config.ID, Project: project, State: stateCreating, Spec: spec, Stack: stack,
 	}}
@@ -133,6 +130,9 @@ func (n *Node) newRecord(project, key string, asked *dsecv1.Spec, stack *dsecv1.
 func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox, err error) {
 	info, began := record.GetSandbox(), time.Now()
 	defer func() { n.counters.countCreate(info, began, err) }()
+	if err := n.checkGrants(info.GetProject(), info.GetSpec().GetJob(), info.GetSpec().GetNetwork()); err != nil {
+		return nil, err
+	}
 	if err := n.admission.admit(ctx, record); err != nil {
 		return nil, err
 	}
@@ -155,6 +155,9 @@ func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox
 	}
 	crashpoint.At("create.started")
 	if err := s.checkUser(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.grant(ctx, info.GetSpec().GetNetwork()); err != nil {
 		return nil, err
 	}
 

@@ -97,6 +97,7 @@ func (s *sandbox) free() {
 	if s.instance == nil {
 		return
 	}
+	s.closeWayOut()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), cleanUpTimeout)
 	defer cancel()
 	if err := s.instance.Destroy(ctx); err != nil {
@@ -108,6 +109,7 @@ func (s *sandbox) free() {
 func (s *sandbox) detach() {
 	s.life.Lock()
 	defer s.life.Unlock()
+	s.closeWayOut()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.schedule()

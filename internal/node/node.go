@@ -21,6 +21,7 @@ import (
 
 	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
 	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/ids"
 	"github.com/dsec-sandbox/dsec/internal/layer/stack"
@@ -51,6 +52,8 @@ type Config struct {
 	MaxSandboxes int
 	// PausedLimit is how long a sandbox may stay paused, and how long a lost one stays listed.
 	PausedLimit time.Duration
+	// Services are the destinations that the operator has named for network grants.
+	Services []egress.Service
 	// Meter may be nil.
 	Meter Meter
 	Log   *slog.Logger
@@ -63,7 +66,9 @@ type Node struct {
 	archiver  *trajectory.Archiver
 	admission *admission
 	counters  counters
-	captures  chan struct{} // holds one item for each capture under way
+	// connections bounds those that the sandboxes make under their grants.
+	connections *egress.Budget
+	captures    chan struct{} // holds one item for each capture under way
 
 	// ctx ends when the node closes. Work that outlives its request runs under it.
 	ctx  context.Context
@@ -91,13 +96,14 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config:    config,
-		journals:  journals,
-		archiver:  trajectory.NewArchiver(config.Store, config.Log),
-		admission: &admission{limit: config.MaxSandboxes, meter: config.Meter},
-		captures:  make(chan struct{}, maxCaptures),
-		sandboxes: map[string]*sandbox{},
-		keys:      map[createKey]*creation{},
+		config:      config,
+		journals:    journals,
+		archiver:    trajectory.NewArchiver(config.Store, config.Log),
+		admission:   &admission{limit: config.MaxSandboxes, meter: config.Meter},
+		captures:    make(chan struct{}, maxCaptures),
+		connections: egress.NewBudget(),
+		sandboxes:   map[string]*sandbox{},
+		keys:        map[createKey]*creation{},
 	}
 	n.ctx, n.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := n.recover(ctx); err != nil {
@@ -116,6 +122,7 @@ func (n *Node) Register(server *connect.Server) {
 	dsecv1connect.RegisterNodeServiceHandler(server, nodeService{n: n})
 	dsecv1connect.RegisterSandboxServiceHandler(server, sandboxService{n: n})
 	dsecv1connect.RegisterProcessServiceHandler(server, processService{n: n})
+	dsecv1connect.RegisterPortServiceHandler(server, portService{n: n})
 	dsecv1connect.RegisterFileServiceHandler(server, fileService{n: n})
 	dsecv1connect.RegisterMonitorServiceHandler(server, monitorService{n: n})
 }

@@ -116,6 +116,7 @@ func (s *sandbox) adopt(ctx context.Context) error {
 
 // restore makes the instance match the record, wherever a pause, resume or freeze was cut off.
 func (s *sandbox) restore(ctx context.Context) error {
+	s.restoreGrants(ctx)
 	s.setAsleep(true)
 	if s.state() == statePaused {
 		return s.instance.Pause(ctx)

@@ -44,8 +44,9 @@ type sandbox struct {
 	memory  atomic.Pointer[reading]
 	grading sync.Mutex // held through a grading, so that a sandbox has one grader at a time
 
-	life     sync.Mutex // held through a freeze, pause, resume, loss or destruction; guards admitted
+	life     sync.Mutex // held through a freeze, pause, resume, loss or destruction; guards the next two
 	admitted bool       // it holds a place on the node
+	wayOut   *wayOut    // nil without a network grant
 
 	mu     sync.Mutex        // guards the fields below
 	record *journalpb.Record // replaced, never changed

@@ -38,12 +38,14 @@ type api struct {
 	dsecv1connect.ProcessServiceClient
 	dsecv1connect.FileServiceClient
 	dsecv1connect.ImageServiceClient
+	dsecv1connect.BuildServiceClient
 }
 
 func newAPI(rpc *connect.Client) api {
 	return api{
 		SandboxServiceClient: dsecv1connect.NewSandboxServiceClient(rpc),
 		ProcessServiceClient: dsecv1connect.NewProcessServiceClient(rpc),
+		BuildServiceClient:   dsecv1connect.NewBuildServiceClient(rpc),
 		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
 		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
 	}

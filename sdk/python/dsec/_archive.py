@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
+from ._dockerignore import Ignore
 from ._wire import CHUNK_SIZE
 from .errors import InvalidArgument
 
@@ -27,10 +28,10 @@ def read_file(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def pack(folder: Path, owners: Owners) -> Iterator[bytes]:
+def pack(folder: Path, owners: Owners, ignore: Ignore | None = None) -> Iterator[bytes]:
     """Yield a tar of a folder's contents. No link beneath the folder is followed."""
     pending = bytearray()
-    for piece in _pieces(folder, owners):
+    for piece in _pieces(folder, owners, ignore):
         pending += piece
         if len(pending) >= CHUNK_SIZE:
             yield bytes(pending)
@@ -38,18 +39,19 @@ def pack(folder: Path, owners: Owners) -> Iterator[bytes]:
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def _walk(folder: Path, prefix: str, ignore: Ignore | None) -> Iterator[tuple[Path, os.stat_result]]:
     for path in sorted(folder.iterdir()):
-        info = path.lstat()
-        yield path, info
-        if stat.S_ISDIR(info.st_mode):
-            yield from _walk(path)
+        info, name = path.lstat(), prefix + path.name
+        if not (ignore and ignore.skips(name)):
+            yield path, info
+        if stat.S_ISDIR(info.st_mode) and not (ignore and ignore.skips_all_beneath(name)):
+            yield from _walk(path, name + "/", ignore)
 
 
-def _pieces(folder: Path, owners: Owners) -> Iterator[bytes]:
+def _pieces(folder: Path, owners: Owners, ignore: Ignore | None) -> Iterator[bytes]:
     types = _ORDINARY if owners == "none" else _ORDINARY | _SPECIAL
     first_names: dict[tuple[int, int], str] = {}
-    for path, info in _walk(folder):
+    for path, info in _walk(folder, "", ignore):
         if stat.S_IFMT(info.st_mode) not in types:
             continue
         header = tarfile.TarInfo(path.relative_to(folder).as_posix())

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _create
+from ._build import Builds
 from ._config import find_server
 from ._images import Images
 from ._sandbox import AsyncSandbox
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Images):
+class AsyncClient(Builds, Images):
     """Talks to a dsec server or cluster, from any event loop, thread or forked process.
 
     url is a gateway's address, or several to fail over between. It and token default to DSEC_URL and

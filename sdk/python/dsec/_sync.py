@@ -95,6 +95,7 @@ class Client(_Scoped[AsyncClient]):
     import_image = blocking(AsyncClient.import_image)
     create_layer = blocking(AsyncClient.create_layer)
     pull_image = blocking(AsyncClient.pull_image)
+    build_image = blocking(AsyncClient.build_image)
     compose_image = blocking(AsyncClient.compose_image)
     images = blocking(AsyncClient.images)
     inspect_image = blocking(AsyncClient.inspect_image)

@@ -16,7 +16,9 @@ import (
 )
 
 // Ignore is a .dockerignore file. The nil one ignores nothing.
-type Ignore struct{ patterns *patternmatcher.PatternMatcher }
+type Ignore struct {
+	patterns *patternmatcher.PatternMatcher
+}
 
 // ReadIgnore reads DOCKERFILE.dockerignore if there is one, or else the .dockerignore in dir.
 func ReadIgnore(dir, dockerfile string) (*Ignore, error) {

@@ -24,7 +24,12 @@ const (
 )
 
 // Pack writes the contents of the folder dir to w. It follows no link beneath dir.
-func Pack(w io.Writer, dir string, owners Owners) error {
+func Pack(w io.Writer, dir string, owners Owners) error { return pack(w, dir, owners, nil) }
+
+// PackExcept writes a build's context.
+func PackExcept(w io.Writer, dir string, ignore *Ignore) error { return pack(w, dir, NoOwners, ignore) }
+
+func pack(w io.Writer, dir string, owners Owners, ignore *Ignore) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return err
@@ -36,6 +41,9 @@ func Pack(w io.Writer, dir string, owners Owners) error {
 		}
 		name, err := filepath.Rel(dir, path)
 		if err != nil {
+			return err
+		}
+		if skip, err := ignore.skips(filepath.ToSlash(name), entry.IsDir()); skip || err != nil {
 			return err
 		}
 		return p.add(path, filepath.ToSlash(name), entry)
