@@ -130,10 +130,17 @@ func (s *Server) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	defer s.Kill()
+	if err := s.down(ctx); err != nil {
+		return err
+	}
+	return os.RemoveAll(s.DataDir)
+}
+
+func (s *Server) down(ctx context.Context) error {
 	if said, err := exec.CommandContext(ctx, s.cmd.Path, "down", "--data", s.DataDir).CombinedOutput(); err != nil {
 		return fmt.Errorf("dsec down --data %s: %w: %s", s.DataDir, err, said)
 	}
-	return os.RemoveAll(s.DataDir)
+	return nil
 }
 
 // Succeeded turns a command that did not exit with status 0 into an error.

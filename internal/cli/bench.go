@@ -7,6 +7,6 @@ func newBench() *cobra.Command {
 		Use:   "bench",
 		Short: "Measure dsec on this machine, beside its peers",
 	}
-	cmd.AddCommand()
+	cmd.AddCommand(newBenchImages(), newBenchLayers(), newBenchNames(), newBenchChaos())
 	return cmd
 }

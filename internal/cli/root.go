@@ -56,7 +56,7 @@ func newRoot() *cobra.Command {
 	)
 
 	// Helpers are processes that a server starts from its own binary. They get no signal handling.
-	for _, helper := range []*cobra.Command{newLayerServer()} {
+	for _, helper := range []*cobra.Command{newLayerServer(), newChaosTrainer()} {
 		helper.Hidden = true
 		root.AddCommand(helper)
 	}

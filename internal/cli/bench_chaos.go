@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dsec-sandbox/dsec/internal/bench"
+	"github.com/dsec-sandbox/dsec/internal/bench/chaos"
+)
+
+func newBenchChaos() *cobra.Command {
+	var o chaos.Options
+	cmd := newBenchmark("chaos", "Run rollouts while the server and the trainer are killed",
+		func(ctx context.Context, env bench.Env) (*bench.Report, error) { return chaos.Run(ctx, env, o) })
+	cmd.Flags().IntVar(&o.Rollouts, "rollouts", 200, "rollouts, all at once")
+	cmd.Flags().IntVar(&o.Steps, "steps", 20, "steps in each rollout")
+	cmd.Flags().IntVar(&o.ServerKills, "server-kills", 20, "times to kill the server")
+	cmd.Flags().IntVar(&o.TrainerKills, "trainer-kills", 5, "times to kill the trainer")
+	cmd.Flags().Uint64Var(&o.Seed, "seed", 1, "decides the steps, and when the kills come")
+	return cmd
+}
+
+func newChaosTrainer() *cobra.Command {
+	return &cobra.Command{
+		Use:   chaos.TrainerCommand,
+		Short: "Be the trainer that dsec bench chaos kills",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return chaos.Train(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
