@@ -74,8 +74,8 @@ func testOutage(t *testing.T, s store.Store, begin, end func() error) {
 		return nil
 	})
 	must(t, errors.Join(end(), <-done, h.Err()))
-	if h.StalledSince(time.Now()) {
-		t.Error("still stalled")
+	if h.StalledSince(time.Now()) || h.StalledSince(time.Now().Add(-time.Hour)) {
+		t.Error("the stall is held against a later command, or against one that ran for an hour")
 	}
 
 	// A restarted node's limit reaches the server that is already running.

@@ -101,14 +101,16 @@ func (h *Handle) Err() error {
 	return nil
 }
 
-// StalledSince reports whether a read of the layer has waited seconds for the store since t. If a
-// command that started at t then runs out of time, the fault is the platform's.
+// StalledSince reports whether reads of the layer on this node have spent over a twentieth of the
+// time since t in long waits for the store. If a command that started at t has just run out of
+// time, the fault is then the platform's. A brief stall does not excuse an endless loop.
 func (h *Handle) StalledSince(t time.Time) bool {
 	if h.Local() {
 		return false
 	}
+	elapsed := time.Since(t)
 	trouble, _ := h.cache.server.Trouble(h.digest)
-	return trouble.StalledAt != 0 && trouble.StalledAt >= layerserver.Now()-layerserver.Instant(time.Since(t))
+	return trouble.StalledFor(layerserver.Now()-layerserver.Instant(elapsed)) > elapsed/20
 }
 
 // Mark returns what Adopt needs. It belongs in the sandbox's record.

@@ -28,9 +28,36 @@ func Now() Instant {
 // Trouble is the latest that went wrong with one layer's reads. It is kept in a file, which a
 // healthy layer does not have, so that asking never waits for the server.
 type Trouble struct {
-	FailedAt  Instant `json:"failedAt,omitempty"`
-	Reason    string  `json:"reason,omitempty"`
-	StalledAt Instant `json:"stalledAt,omitempty"`
+	FailedAt Instant `json:"failedAt,omitempty"`
+	Reason   string  `json:"reason,omitempty"`
+	// Stalls are the spans in which some read was waiting for the store, in order.
+	Stalls [][2]Instant `json:"stalls,omitempty"`
+}
+
+const (
+	maxStalls = 64
+	// stallGrain is the least growth of a stall that is worth writing down.
+	stallGrain = Instant(100 * time.Millisecond)
+)
+
+// StalledFor returns how long reads have been waiting for the store since an instant.
+func (t Trouble) StalledFor(since Instant) (total time.Duration) {
+	for _, stall := range t.Stalls {
+		total += time.Duration(max(stall[1]-max(stall[0], since), 0))
+	}
+	return total
+}
+
+// addStall takes a span that ends no sooner than any other. With too many, the two oldest merge,
+// which errs towards blaming the platform.
+func (t *Trouble) addStall(from, to Instant) {
+	for n := len(t.Stalls); n > 0 && t.Stalls[n-1][1] >= from; n-- {
+		from, t.Stalls = min(from, t.Stalls[n-1][0]), t.Stalls[:n-1]
+	}
+	if t.Stalls = append(t.Stalls, [2]Instant{from, to}); len(t.Stalls) > maxStalls {
+		t.Stalls[1][0] = t.Stalls[0][0]
+		t.Stalls = t.Stalls[1:]
+	}
 }
 
 func troublePath(dir disk.Dir, layer digest.Digest) string {
@@ -50,8 +77,9 @@ func readTrouble(path string) (trouble Trouble, err error) {
 type troubleFile struct {
 	path string
 
-	mu     sync.Mutex // guards latest and the file
-	latest Trouble
+	mu      sync.Mutex // guards the rest, and the file
+	latest  Trouble
+	written Instant
 }
 
 // failed must return before the reader is told. If it cannot leave its record, the server exits,
@@ -69,11 +97,12 @@ func (t *troubleFile) failed(cause error) {
 	}
 }
 
-func (t *troubleFile) stalled() {
+func (t *troubleFile) stalled(waited time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now := Now(); time.Duration(now-t.latest.StalledAt) > 100*time.Millisecond {
-		t.latest.StalledAt = now
+	now := Now()
+	if t.latest.addStall(now-Instant(waited), now); now-t.written > stallGrain {
+		t.written = now
 		_ = t.write()
 	}
 }

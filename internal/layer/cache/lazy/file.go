@@ -17,8 +17,8 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/layer/cache/disk"
 )
 
-// StallAfter is how long a read waits for the store before it counts as stalled.
-const StallAfter = 2 * time.Second
+// stallInterval is how long a read waits for the store before it counts as stalled.
+const stallInterval = 250 * time.Millisecond
 
 // Options is what a File needs from its owner.
 type Options struct {
@@ -29,8 +29,8 @@ type Options struct {
 	Reserve func(n int64)
 	// OutageLimit returns how long a read waits for the store before it fails.
 	OutageLimit func() time.Duration
-	// Stalled is called every StallAfter by each read that is still waiting.
-	Stalled func()
+	// Stalled is called now and then by each read that is still waiting.
+	Stalled func(waited time.Duration)
 }
 
 type chunkState uint8
@@ -168,8 +168,8 @@ func (f *File) readPresent(p []byte, offset int64, chunk int) (found bool, err e
 
 // await has a deadline of its own, because a hung network filesystem heeds no context.
 func (f *File) await(fetch *fetch) error {
-	limit := f.OutageLimit()
-	deadline, stall := time.NewTimer(limit+time.Second), time.NewTicker(StallAfter)
+	began, limit := time.Now(), f.OutageLimit()
+	deadline, stall := time.NewTimer(limit+time.Second), time.NewTicker(stallInterval)
 	defer deadline.Stop()
 	defer stall.Stop()
 	for {
@@ -177,7 +177,7 @@ func (f *File) await(fetch *fetch) error {
 		case <-fetch.done:
 			return fetch.err
 		case <-stall.C:
-			f.Stalled()
+			f.Stalled(time.Since(began))
 		case <-deadline.C:
 			return fault.Unavailable.Errorf("layer %s: the store has not answered for %s", f.reader.Digest, limit)
 		}

@@ -49,7 +49,7 @@ func open(t *testing.T, size int, files ...layer.Extent) *fixture {
 	}
 	if err == nil {
 		f.File, err = lazy.Open(reader, lazy.Options{
-			Dir: dir, Slots: make(chan struct{}, 8), Reserve: func(int64) {}, Stalled: func() {},
+			Dir: dir, Slots: make(chan struct{}, 8), Reserve: func(int64) {}, Stalled: func(time.Duration) {},
 			OutageLimit: func() time.Duration { return time.Minute },
 		})
 	}
