@@ -9,21 +9,23 @@ IFS= read -r -d '' __dsec_script <&6;
 exec 6<&-;
 [[ -z $__dsec_script ]] || { eval "$__dsec_script"; cd -- "$PWD"; } 2>/dev/null;
 shopt -s expand_aliases;
-__dsec_status=0 __dsec_busy= __dsec_owed=;
+__dsec_status=0 __dsec_busy= __dsec_owed= __dsec_unwound=;
 
 __dsec_save() { builtin export PWD; builtin export -p; builtin printf '\0'; } 2>/dev/null >&62;
 
 # Report on the last command, fetch the next, and hand it the last one's $?.
 __dsec_next() {
   __dsec_busy=;
-  builtin local last=$__dsec_status trace= TMOUT=;
+  builtin local last="$__dsec_status" trace= TMOUT=;
   [[ $- != *x* ]] || { builtin set +x; trace='{ builtin set -x; } 2>/dev/null; '; };
   builtin unset __dsec_script;
   [[ -z $__dsec_owed ]] || { __dsec_save; builtin echo "$last" >&60; };
   builtin read -r __dsec_script <&60 || builtin exit;
+  # Keep the notice of what a timeout killed out of the next command's output.
+  [[ -z $__dsec_unwound ]] || { builtin jobs >&2; __dsec_unwound=; };
   IFS= builtin read -r -d '' __dsec_script <&61;
   __dsec_script=$trace$__dsec_script __dsec_status=0 __dsec_owed=1 __dsec_busy=1;
-  builtin export -n __dsec_script __dsec_status __dsec_owed __dsec_busy;
+  builtin export -n __dsec_script __dsec_status __dsec_owed __dsec_busy __dsec_unwound;
   builtin return "$last";
 };
 
@@ -39,7 +41,7 @@ trap '{ __dsec_save; } 2>/dev/null' EXIT;
 # The outer loop catches a stray `break`.
 while { ((1)); } 2>/dev/null; do
   while { ((1)); } 2>/dev/null; do
-    { [[ -z ${__dsec_unwound-} ]] || { builtin shopt -u extdebug; __dsec_unwound=; }; __dsec_next && ((1)); } 2>/dev/null;
+    { [[ -z $__dsec_unwound ]] || builtin shopt -u extdebug; __dsec_next && ((1)); } 2>/dev/null;
     builtin eval -- "$__dsec_script" 60<&- 61<&- 62>&-;
     { __dsec_status=$? __dsec_busy=; } 2>/dev/null;
   done;

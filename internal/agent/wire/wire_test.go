@@ -1,0 +1,102 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"reflect"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+func samples() []Message {
+	info := FileInfo{Path: "/a", Mode: 0o644, Size: 1, ModTime: time.Unix(-5, 6), UID: 2, GID: 3, Owner: "o", Group: "g", Target: "t"}
+	at := Path{"n", "d", "u"}
+	return []Message{
+		&Command{"id", "sh", []string{"a", ""}, "s", []string{"A=1"}, "/", "u", []byte{1}, true, Size{1, 2}, time.Hour, 3, true, []byte{4}},
+		&Result{OOM, 137, 9, Output{[]byte("ab"), 1, 5}, Output{}, time.Second, true},
+		&Held{[]Process{{"p", "s", 1, true, []byte{2}, 3}}, []string{"s"}, true},
+		&Hello{1, 1 << 63}, &Failure{"c", "m"}, &Shell{"s", []string{"A=1"}, "d", "u"},
+		&Input{"p", 1, true, []byte{2}, true}, &Attach{"p", 1, 2}, &Chunk{true, 1, 2, []byte{3}},
+		&Signal{"p", 9}, &Resize{"p", Size{1, 2}}, &Read{at, 1, 2}, &Write{at, 0o7777, "o", true},
+		&Tree{at, true, 2}, &Move{at, "t"}, &Entries{[]FileInfo{info}}, &Made{info, true}, &Event{"n", Removed},
+	}
+}
+
+func blank(m Message) Message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(Message) }
+
+func TestMessagesSurviveAndMayGrow(t *testing.T) {
+	for _, want := range samples() {
+		got := blank(want)
+		if err := Decode(append(Encode(nil, want), "a newer peer's field"...), got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+		}
+	}
+	var older Command
+	if err := Decode(Encode(nil, &Ref{"id"}), &older); err != nil || !reflect.DeepEqual(older, Command{ID: "id"}) {
+		t.Errorf("an older peer's message: %+v, %v", older, err)
+	}
+}
+
+// Agents outlive an upgrade, so these bytes may change only with Version.
+func TestVersion1(t *testing.T) {
+	got := Frame{KindCall, 0xf7, Encode([]byte{byte(OpExec)}, samples()[0])}.Append(nil)
+	want := "\xf7\x01\x02\x00\x00\x00\xf7\x00\x00\x00\x00\x26" +
+		"\x03\x02id\x02sh\x02\x01a\x00\x01s\x01\x03A=1\x01/\x01u\x01\x01\x01\x02\x01\x02\x80\xc0\xe2\x85\xe3\x68\x03\x01\x01\x04"
+	if string(got) != want {
+		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+func TestAgentCannotClaimThePlatformsClasses(t *testing.T) {
+	for _, class := range []fault.Class{fault.SandboxLost, fault.Unavailable, fault.Unauthenticated, "made up"} {
+		err := (&Failure{string(class), string(make([]byte, 1<<20))}).Err()
+		if fault.ClassOf(err) != fault.Platform || len(err.Error()) > 4096 {
+			t.Errorf("%s became %s with %d bytes", class, fault.ClassOf(err), len(err.Error()))
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	for _, m := range samples() {
+		f.Add(Encode(nil, m))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, sample := range samples() {
+			first, second := blank(sample), blank(sample)
+			if Decode(data, first) != nil {
+				continue
+			}
+			if err := Decode(Encode(nil, first), second); err != nil || !reflect.DeepEqual(first, second) {
+				t.Errorf("%+v came back as %+v, %v", first, second, err)
+			}
+		}
+	})
+}
+
+// Whatever a stream held before, the next whole frame is found intact.
+func FuzzReader(f *testing.F) {
+	f.Add([]byte{}, []byte{})
+	f.Add([]byte{escape}, []byte{escape, mark, escape})
+	f.Add(Frame{KindData, 1, make([]byte, 600)}.Append(nil)[:300], bytes.Repeat([]byte{escape}, 2000))
+	f.Add([]byte{escape, mark, 1, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff}, []byte("x"))
+	f.Fuzz(func(t *testing.T, junk, body []byte) {
+		stream := Frame{KindReply, 0xf7f7, body}.Append(bytes.Clone(junk))
+		for _, src := range []io.Reader{bytes.NewReader(stream), iotest.OneByteReader(bytes.NewReader(stream))} {
+			var last Frame
+			for r := NewReader(src); ; {
+				frame, err := r.Next()
+				if errors.Is(err, io.EOF) {
+					break
+				}
+				last = frame
+			}
+			if last.Kind != KindReply || last.Call != 0xf7f7 || !bytes.Equal(last.Body, body) {
+				t.Errorf("the last frame is %+v", last)
+			}
+		}
+	})
+}
