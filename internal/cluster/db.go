@@ -12,7 +12,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"time"
 
@@ -24,7 +23,7 @@ import (
 
 const (
 	// formatVersion covers the layout of the keys and the JSON in their values.
-	formatVersion = 1
+	formatVersion = "1"
 
 	rootPrefix = "/dsec/"
 	versionKey = rootPrefix + "version"
@@ -47,21 +46,36 @@ type DB struct {
 	background sync.WaitGroup
 }
 
-// Dial connects to an outside etcd. tlsConfig may be nil.
-func Dial(ctx context.Context, endpoints []string, tlsConfig *tls.Config) (*DB, error) {
+// Outside says how to reach an etcd that the operator runs.
+type Outside struct {
+	Endpoints []string
+	// TLS may be nil.
+	TLS *tls.Config
+}
+
+func (o Outside) connect() (*clientv3.Client, error) {
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints:            endpoints,
-		TLS:                  tlsConfig,
+		Endpoints:            o.Endpoints,
+		TLS:                  o.TLS,
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 3 * time.Second,
 		Logger:               zap.NewNop(),
 	})
 	if err != nil {
-		return nil, fmt.Errorf("connect to etcd at %v: %w", endpoints, err)
+		return nil, fmt.Errorf("connect to etcd at %v: %w", o.Endpoints, err)
+	}
+	return client, nil
+}
+
+// Dial connects to an outside etcd.
+func Dial(ctx context.Context, o Outside) (*DB, error) {
+	client, err := o.connect()
+	if err != nil {
+		return nil, err
 	}
 	db, err := open(ctx, client, func() {})
 	if err != nil {
-		return nil, fmt.Errorf("open etcd at %v: %w", endpoints, err)
+		return nil, fmt.Errorf("open etcd at %v: %w", o.Endpoints, err)
 	}
 	return db, nil
 }
@@ -96,14 +110,17 @@ func (db *DB) Revision(ctx context.Context) (int64, error) {
 func (db *DB) checkVersion(ctx context.Context) error {
 	resp, err := db.txn(ctx,
 		[]clientv3.Cmp{unchanged(versionKey, 0)},
-		[]clientv3.Op{clientv3.OpPut(versionKey, strconv.Itoa(formatVersion))},
+		[]clientv3.Op{clientv3.OpPut(versionKey, formatVersion)},
 		clientv3.OpGet(versionKey))
 	if err != nil || resp.Succeeded {
 		return err
 	}
 	found := string(resp.Responses[0].GetResponseRange().Kvs[0].Value)
-	if found != strconv.Itoa(formatVersion) {
-		return fault.Unsupported.Errorf("the metadata in etcd has format version %s, and this dsec reads version %d: upgrade dsec", found, formatVersion)
+	if found == copyingVersion {
+		return fault.Unsupported.Errorf("the metadata in etcd is an unfinished copy: run `dsec cluster move-metadata` again")
+	}
+	if found != formatVersion {
+		return fault.Unsupported.Errorf("the metadata in etcd has format version %s, and this dsec reads version %s: upgrade dsec", found, formatVersion)
 	}
 	return nil
 }

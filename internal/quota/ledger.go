@@ -12,6 +12,8 @@ type Ledger struct {
 	Generation int64 `json:"generation"`
 	// QuotaSet identifies the setting of the quota that was cut.
 	QuotaSet int64 `json:"quota_set"`
+	// Spread is how many nodes shared what was free.
+	Spread int `json:"spread"`
 	// Slices are by node.
 	Slices map[string]Amount `json:"slices"`
 }

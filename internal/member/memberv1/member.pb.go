@@ -376,9 +376,12 @@ func (x *Account) GetFence() int64 {
 type Claim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Node  string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	// A claim replaces only one with a lower attempt, so attempt 0 merely asks.
-	Attempt       int64 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Empty merely asks.
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// A random number that tells this claim from the key's other ones.
+	Attempt uint64 `protobuf:"fixed64,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The attempt that was refused. A claim is recorded only in its place, or where there is none.
+	Replaces      uint64 `protobuf:"fixed64,4,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,9 +430,16 @@ func (x *Claim) GetNode() string {
 	return ""
 }
 
-func (x *Claim) GetAttempt() int64 {
+func (x *Claim) GetAttempt() uint64 {
 	if x != nil {
 		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Claim) GetReplaces() uint64 {
+	if x != nil {
+		return x.Replaces
 	}
 	return 0
 }
@@ -527,7 +537,7 @@ type AdmitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Place *v1.PlaceRequest       `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
 	// The attempt of each key's claim.
-	Attempts []int64 `protobuf:"varint,2,rep,packed,name=attempts,proto3" json:"attempts,omitempty"`
+	Attempts []uint64 `protobuf:"fixed64,2,rep,packed,name=attempts,proto3" json:"attempts,omitempty"`
 	// Return the sandboxes that exist, and pass on the rest.
 	OnlyExisting  bool `protobuf:"varint,3,opt,name=only_existing,json=onlyExisting,proto3" json:"only_existing,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -571,7 +581,7 @@ func (x *AdmitRequest) GetPlace() *v1.PlaceRequest {
 	return nil
 }
 
-func (x *AdmitRequest) GetAttempts() []int64 {
+func (x *AdmitRequest) GetAttempts() []uint64 {
 	if x != nil {
 		return x.Attempts
 	}
@@ -589,8 +599,8 @@ type AdmitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any refusal is definite: the node has made nothing for that claim and never will.
 	Placements []*v1.Placement `protobuf:"bytes,1,rep,name=placements,proto3" json:"placements,omitempty"`
-	// The node turned a sandbox away for lack of room, not because of its claim or its quota.
-	Full          bool                `protobuf:"varint,2,opt,name=full,proto3" json:"full,omitempty"`
+	// Why the node turned a sandbox away, if that was for lack of room and not for a claim or a quota.
+	Full          string              `protobuf:"bytes,2,opt,name=full,proto3" json:"full,omitempty"`
 	Accounts      map[string]*Account `protobuf:"bytes,3,rep,name=accounts,proto3" json:"accounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -633,11 +643,11 @@ func (x *AdmitResponse) GetPlacements() []*v1.Placement {
 	return nil
 }
 
-func (x *AdmitResponse) GetFull() bool {
+func (x *AdmitResponse) GetFull() string {
 	if x != nil {
 		return x.Full
 	}
-	return false
+	return ""
 }
 
 func (x *AdmitResponse) GetAccounts() map[string]*Account {
@@ -770,24 +780,25 @@ const file_internal_member_memberv1_member_proto_rawDesc = "" +
 	"\n" +
 	"milli_cpus\x18\x02 \x01(\x03R\tmilliCpus\x12\x1b\n" +
 	"\tmemory_mb\x18\x03 \x01(\x03R\bmemoryMb\x12\x14\n" +
-	"\x05fence\x18\x04 \x01(\x03R\x05fence\"G\n" +
+	"\x05fence\x18\x04 \x01(\x03R\x05fence\"c\n" +
 	"\x05Claim\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
-	"\aattempt\x18\x03 \x01(\x03R\aattempt\"=\n" +
+	"\aattempt\x18\x03 \x01(\x06R\aattempt\x12\x1a\n" +
+	"\breplaces\x18\x04 \x01(\x06R\breplaces\"=\n" +
 	"\fClaimRequest\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.dsec.member.v1.ClaimR\x06claims\">\n" +
 	"\rClaimResponse\x12-\n" +
 	"\x06claims\x18\x01 \x03(\v2\x15.dsec.member.v1.ClaimR\x06claims\"|\n" +
 	"\fAdmitRequest\x12+\n" +
 	"\x05place\x18\x01 \x01(\v2\x15.dsec.v1.PlaceRequestR\x05place\x12\x1a\n" +
-	"\battempts\x18\x02 \x03(\x03R\battempts\x12#\n" +
+	"\battempts\x18\x02 \x03(\x06R\battempts\x12#\n" +
 	"\ronly_existing\x18\x03 \x01(\bR\fonlyExisting\"\xf6\x01\n" +
 	"\rAdmitResponse\x122\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x12.dsec.v1.PlacementR\n" +
 	"placements\x12\x12\n" +
-	"\x04full\x18\x02 \x01(\bR\x04full\x12G\n" +
+	"\x04full\x18\x02 \x01(\tR\x04full\x12G\n" +
 	"\baccounts\x18\x03 \x03(\v2+.dsec.member.v1.AdmitResponse.AccountsEntryR\baccounts\x1aT\n" +
 	"\rAccountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +

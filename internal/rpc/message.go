@@ -1,0 +1,26 @@
+package rpc
+
+import (
+	"connectrpc.com/connect/v2"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+)
+
+// NewRequest returns an empty request of a procedure, for code that serves many procedures alike.
+func NewRequest(spec connect.Spec) proto.Message {
+	return newMessage(spec.Schema.(protoreflect.MethodDescriptor).Input())
+}
+
+// NewResponse is NewRequest for the response.
+func NewResponse(spec connect.Spec) proto.Message {
+	return newMessage(spec.Schema.(protoreflect.MethodDescriptor).Output())
+}
+
+func newMessage(descriptor protoreflect.MessageDescriptor) proto.Message {
+	messageType, err := protoregistry.GlobalTypes.FindMessageByName(descriptor.FullName())
+	if err != nil {
+		panic(err) // generated code registers a method's messages along with it
+	}
+	return messageType.New().Interface()
+}
