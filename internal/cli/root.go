@@ -51,6 +51,7 @@ func newRoot() *cobra.Command {
 		newImage(), newLayer(),
 	)
 	section(root, "Server",
+		newServe(), newNode(), newGateway(), newDown(),
 		newBench(),
 		newVersion(),
 	)

@@ -860,7 +860,9 @@ type ShareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Make it private again.
-	Undo          bool `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	Undo bool `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	// "image", "layer" or "snapshot". The default is the first of those that has the name.
+	Kind          string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -907,6 +909,13 @@ func (x *ShareRequest) GetUndo() bool {
 		return x.Undo
 	}
 	return false
+}
+
+func (x *ShareRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
 }
 
 type ShareResponse struct {
@@ -1797,10 +1806,11 @@ const file_dsec_v1_admin_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\v2\x10.dsec.v1.ProjectR\aproject\"*\n" +
 	"\x14DeleteProjectRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
-	"\x15DeleteProjectResponse\"6\n" +
+	"\x15DeleteProjectResponse\"J\n" +
 	"\fShareRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04undo\x18\x02 \x01(\bR\x04undo\"\x0f\n" +
+	"\x04undo\x18\x02 \x01(\bR\x04undo\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\"\x0f\n" +
 	"\rShareResponse\"r\n" +
 	"\x12CreateTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +

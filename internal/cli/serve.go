@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/dsec-sandbox/dsec/internal/server"
+)
+
+func newServe() *cobra.Command {
+	var config server.ServeConfig
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a gateway, a node and an embedded etcd, in the foreground",
+		Long: "Run a gateway, a node and an embedded etcd, in the foreground.\n\n" +
+			"Once it answers, it has written its address and token to client.env in the data folder.\n" +
+			"Stopping it leaves sandboxes running; `dsec down` ends them.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return server.Serve(cmd.Context(), config) },
+	}
+	config.AddFlags(cmd.Flags())
+	return withConfigFile(cmd)
+}
+
+func newNode() *cobra.Command {
+	var config server.NodeConfig
+	cmd := &cobra.Command{
+		Use:   "node --join URL --store STORE",
+		Short: "Run one more node of a cluster; its token is in DSEC_TOKEN",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return server.Node(cmd.Context(), config) },
+	}
+	config.AddFlags(cmd.Flags())
+	return withConfigFile(cmd)
+}
+
+func newGateway() *cobra.Command {
+	var config server.GatewayConfig
+	cmd := &cobra.Command{
+		Use:   "gateway --etcd URLS --store STORE",
+		Short: "Run one more gateway, on an outside etcd",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return server.Gateway(cmd.Context(), config, cmd.OutOrStdout())
+		},
+	}
+	config.AddFlags(cmd.Flags())
+	return withConfigFile(cmd)
+}
+
+func newDown() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "End this node's server, sandboxes and helpers; keep images and logs",
+		Args:  cobra.NoArgs,
+	}
+	data := cmd.Flags().String("data", server.DefaultDataDir, "the server's data `folder`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		working := startProgress(cmd, "ending what runs from %s", *data)
+		used, err := server.Down(cmd.Context(), *data)
+		working.stop()
+		if !used {
+			cmd.PrintErrf("dsec: no server has used %s\n", *data)
+		}
+		return err
+	}
+	return withConfigFile(cmd)
+}

@@ -1,0 +1,112 @@
+// Package gateway is the API that clients see. It checks who calls, resolves names, places new
+// sandboxes, and passes every other call to the node that the sandbox's id names.
+//
+// It keeps nothing about any sandbox, so any gateway serves any of them, and one may die at any time.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
+	"github.com/dsec-sandbox/dsec/internal/fleet"
+	"github.com/dsec-sandbox/dsec/internal/gateway/library"
+	"github.com/dsec-sandbox/dsec/internal/iam"
+	"github.com/dsec-sandbox/dsec/internal/member/memberv1/memberv1connect"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+	"github.com/dsec-sandbox/dsec/internal/store"
+)
+
+// DefaultLogRetention is how long the trajectories of ended sandboxes are kept.
+const DefaultLogRetention = 7 * 24 * time.Hour
+
+// Config is what a gateway is made of.
+type Config struct {
+	DB    *cluster.DB
+	Store store.Store
+	// Library is completed with the catalog and the store.
+	Library library.Config
+	// Fleet is completed with its defaults and the log.
+	Fleet        fleet.Config
+	LogRetention time.Duration
+	// NoTLS lets nodes on other hosts join without TLS.
+	NoTLS bool
+	// Interceptors surround each call, outside the check of its token.
+	Interceptors []connect.ServerInterceptor
+	Log          *slog.Logger
+}
+
+// Gateway serves the API of a cluster.
+type Gateway struct {
+	config    Config
+	directory *iam.Directory
+	catalog   *cluster.Catalog
+	library   *library.Library
+	fleet     *fleet.Fleet
+	secrets   secrets
+	server    *connect.Server
+	client    *connect.Client
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open loads the cluster's state. Add any further services to Server, and then call Mount.
+func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
+	config.LogRetention = cmp.Or(config.LogRetention, DefaultLogRetention)
+	config.Fleet.Grace = cmp.Or(config.Fleet.Grace, fleet.DefaultGrace)
+	config.Fleet.Log = config.Log
+	g := &Gateway{config: config}
+	if g.directory, err = iam.Open(ctx, config.DB); err != nil {
+		return nil, err
+	}
+	if g.catalog, err = cluster.OpenCatalog(ctx, config.DB); err != nil {
+		return nil, err
+	}
+	if g.secrets, err = loadSecrets(ctx, config.DB); err != nil {
+		return nil, err
+	}
+	if g.fleet, err = fleet.Open(ctx, config.DB, config.Fleet); err != nil {
+		return nil, err
+	}
+	config.Library.Catalog, config.Library.Store = g.catalog, config.Store
+	g.library = library.New(config.Library)
+
+	g.server = connect.NewServer(append(config.Interceptors, rpc.Errors, g.guard)...)
+	g.client = inProcess(g.server)
+	dsecv1connect.RegisterImageServiceHandler(g.server, g.library)
+	dsecv1connect.RegisterAdminServiceHandler(g.server, admin{g})
+	memberv1connect.RegisterJoinServiceHandler(g.server, joiner{g})
+	g.registerSandboxes()
+
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	g.stop = stop
+	g.background.Go(func() { g.tidy(life) })
+	return g, nil
+}
+
+// Close stops the gateway's own work. It closes neither the DB nor the store.
+func (g *Gateway) Close() {
+	g.stop()
+	g.background.Wait()
+	g.fleet.Close()
+}
+
+// Server takes further services, until Mount. Their calls are checked against the table in
+// rights.go, and their contexts have iam.CallerOf and rpc.Project.
+func (g *Gateway) Server() *connect.Server { return g.server }
+
+// Client calls the API in process, as the caller that iam.WithCaller has put in the context.
+func (g *Gateway) Client() *connect.Client { return g.client }
+
+// Directory returns the projects and tokens.
+func (g *Gateway) Directory() *iam.Directory { return g.directory }
+
+// Fleet returns the nodes.
+func (g *Gateway) Fleet() *fleet.Fleet { return g.fleet }

@@ -1,0 +1,59 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect/v2"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	api "github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+	"github.com/dsec-sandbox/dsec/internal/trajectory"
+)
+
+// registerSandboxes adds the calls of SandboxService that need more than forwarding.
+func (g *Gateway) registerSandboxes() {
+	g.handle(api.SandboxServiceCreateProcedure, unary(g.create))
+	g.handle(api.SandboxServiceCreateManyProcedure, unary(g.createMany))
+	g.handle(api.SandboxServiceForkProcedure, unary(g.fork))
+	g.handle(api.SandboxServiceListProcedure, unary(g.list))
+	g.handle(api.SandboxServicePauseJobProcedure, unary(g.onJob(api.SandboxServiceClient.PauseJob)))
+	g.handle(api.SandboxServiceResumeJobProcedure, unary(g.onJob(api.SandboxServiceClient.ResumeJob)))
+	g.handle(api.SandboxServiceDestroyJobProcedure, unary(g.onJob(api.SandboxServiceClient.DestroyJob)))
+	g.handle(api.SandboxServiceDestroyProcedure, unary(g.destroy))
+	g.handle(api.SandboxServiceTrajectoryProcedure, g.trajectory)
+}
+
+func (g *Gateway) destroy(ctx context.Context, req *dsecv1.DestroyRequest) (*dsecv1.DestroyResponse, error) {
+	node, err := g.nodeOf(ctx, req.GetSandboxId())
+	if errors.Is(err, fault.SandboxLost) {
+		return &dsecv1.DestroyResponse{}, nil // it has ended already
+	} else if err != nil {
+		return nil, err
+	}
+	return api.NewSandboxServiceClient(node).Destroy(ctx, req)
+}
+
+// trajectory falls back on the store, since a log outlives even its sandbox's node.
+func (g *Gateway) trajectory(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+	req := new(dsecv1.TrajectoryRequest)
+	if err := receiveFirst(stream, req); err != nil {
+		return err
+	}
+	node, gone := g.fleet.NodeOf(ctx, req.GetSandboxId())
+	if gone == nil {
+		return node.Link().Forward(ctx, spec, req, stream)
+	}
+	if !errors.Is(gone, fault.SandboxLost) && !errors.Is(gone, fault.NotFound) {
+		return gone
+	}
+	err := trajectory.ReadArchived(ctx, g.config.Store, rpc.Project(ctx), req.GetSandboxId(), req.GetAfter(), func(entry *dsecv1.Entry) error {
+		return stream.Send(&dsecv1.TrajectoryResponse{Entry: entry})
+	})
+	if errors.Is(err, fault.NotFound) {
+		return gone
+	}
+	return err
+}

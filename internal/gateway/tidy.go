@@ -1,0 +1,30 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/trajectory"
+)
+
+// tidy deletes what has outlived its time. Every gateway does so: each step is safe to repeat.
+func (g *Gateway) tidy(ctx context.Context) {
+	every := min(time.Hour, max(g.config.LogRetention/4, time.Second))
+	for wait := min(every, time.Minute); ; wait = every {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+		err := errors.Join(
+			trajectory.Expire(ctx, g.config.Store, time.Now().Add(-g.config.LogRetention)),
+			g.config.DB.TrimAudit(ctx, time.Now().Add(-keepAudit), keepAuditRecords),
+			g.directory.Sweep(ctx),
+			g.fleet.Sweep(ctx),
+		)
+		if err != nil && ctx.Err() == nil {
+			g.config.Log.Warn("cannot remove what has expired", "error", err)
+		}
+	}
+}

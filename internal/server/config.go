@@ -1,0 +1,129 @@
+package server
+
+import (
+	"cmp"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/fleet"
+	"github.com/dsec-sandbox/dsec/internal/gateway"
+	"github.com/dsec-sandbox/dsec/internal/node"
+)
+
+// Defaults of the flags.
+const (
+	DefaultDataDir = "/var/lib/dsec"
+	DefaultListen  = "127.0.0.1:7373"
+)
+
+// ProcessOptions are the settings of every role.
+type ProcessOptions struct {
+	Data      string
+	Store     string
+	NoTLS     bool
+	LogLevel  string
+	LogFormat string
+}
+
+func (o *ProcessOptions) addFlags(flags *pflag.FlagSet, data, dataUsage string) {
+	flags.SortFlags = false
+	flags.StringVar(&o.Data, "data", data, dataUsage)
+	flags.StringVar(&o.Store, "store", "", "where layers and logs are kept, the same for the whole cluster: a `folder` or s3://BUCKET[/PREFIX]")
+	flags.BoolVar(&o.NoTLS, "no-tls", false, "allow plain HTTP between hosts")
+	flags.StringVar(&o.LogLevel, "log-level", "info", "the least `level` to log: debug, info, warn or error")
+	flags.StringVar(&o.LogFormat, "log-format", "text", "the log's `format`: text or json")
+}
+
+// logger also becomes the default one.
+func (o *ProcessOptions) logger() (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(o.LogLevel)) != nil {
+		return nil, fault.InvalidArgument.Errorf("--log-level is %q: use debug, info, warn or error", o.LogLevel)
+	}
+	var handler slog.Handler
+	switch options := (&slog.HandlerOptions{Level: level}); o.LogFormat {
+	case "text":
+		handler = slog.NewTextHandler(os.Stderr, options)
+	case "json":
+		handler = slog.NewJSONHandler(os.Stderr, options)
+	default:
+		return nil, fault.InvalidArgument.Errorf("--log-format is %q: use text or json", o.LogFormat)
+	}
+	slog.SetDefault(slog.New(handler))
+	return slog.Default(), nil
+}
+
+// GatewayOptions are the settings of `dsec serve` and `dsec gateway`.
+type GatewayOptions struct {
+	Listen          string
+	Etcd            EtcdOptions
+	TLSCert, TLSKey string
+	TLSNames        []string
+	Grace           time.Duration
+	OverflowAt      float64
+	LogRetention    time.Duration
+	RegistryMirror  string
+}
+
+func (o *GatewayOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.Listen, "listen", DefaultListen, "the `address` of the API; port 0 picks a free one")
+	o.Etcd.AddFlags(flags)
+	flags.StringVar(&o.TLSCert, "tls-cert", "", "PEM `file` with the API's certificate (default: one from the cluster's own authority)")
+	flags.StringVar(&o.TLSKey, "tls-key", "", "PEM `file` with the key of --tls-cert")
+	flags.StringSliceVar(&o.TLSNames, "tls-name", nil, "a further host `name` or address by which clients reach this gateway")
+	flags.DurationVar(&o.Grace, "node-grace", fleet.DefaultGrace, "how long a node may be silent before its sandboxes are lost")
+	flags.Float64Var(&o.OverflowAt, "overflow-at", fleet.DefaultOverflowAt, "the mean `load` of the other nodes above which overflow nodes take work")
+	flags.DurationVar(&o.LogRetention, "log-retention", gateway.DefaultLogRetention, "how long the trajectories of ended sandboxes are kept")
+	flags.StringVar(&o.RegistryMirror, "registry-mirror", "", "a registry to ask in place of Docker Hub, as `HOST[:PORT][/PREFIX]`")
+}
+
+func (o *GatewayOptions) check() error {
+	return cmp.Or(
+		require(o.Grace >= time.Second, "--node-grace must be at least 1s"),
+		require(o.OverflowAt >= 0 && o.OverflowAt <= 1, "--overflow-at must be from 0 to 1"),
+		require(o.LogRetention > 0, "--log-retention must be more than 0"),
+		require((o.TLSCert == "") == (o.TLSKey == ""), "--tls-cert and --tls-key go together"),
+	)
+}
+
+// NodeOptions are the settings of `dsec serve` and `dsec node`.
+type NodeOptions struct {
+	// NodeListen and Advertise are for gateways in other processes.
+	NodeListen   string
+	Advertise    string
+	Agent        string
+	CgroupRoot   string
+	Labels       map[string]string
+	Overflow     bool
+	MaxSandboxes int
+	PausedLimit  time.Duration
+}
+
+func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
+	flags.StringVar(&o.NodeListen, listenFlag, "", "the `address` at which the node serves other gateways (default: a free port, on the address that reaches the cluster)")
+	flags.StringVar(&o.Advertise, "advertise", "", "the `HOST[:PORT]` at which gateways reach the node, if that is not --"+listenFlag)
+	flags.StringVar(&o.Agent, "agent", "", "the `path` of dsec-agent (default: beside dsec, or on PATH)")
+	flags.StringVar(&o.CgroupRoot, "cgroup-root", "", "the `cgroup` beneath which sandboxes run (default: found for this host)")
+	flags.StringToStringVar(&o.Labels, "label", nil, "a label of this node, as `NAME=VALUE`, for node_labels to ask for")
+	flags.BoolVar(&o.Overflow, "overflow", false, "take work only while the other nodes are busy")
+	flags.IntVar(&o.MaxSandboxes, "max-sandboxes", node.DefaultMaxSandboxes, "the most sandboxes that this node holds")
+	flags.DurationVar(&o.PausedLimit, "paused-limit", node.DefaultPausedLimit, "how long a sandbox may stay paused before it is destroyed")
+}
+
+func (o *NodeOptions) check() error {
+	return cmp.Or(
+		require(o.MaxSandboxes > 0 && o.MaxSandboxes <= 1_000_000, "--max-sandboxes must be from 1 to 1000000"),
+		require(o.PausedLimit > 0, "--paused-limit must be more than 0"),
+	)
+}
+
+func require(ok bool, message string) error {
+	if ok {
+		return nil
+	}
+	return fault.InvalidArgument.Errorf("%s", message)
+}

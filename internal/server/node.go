@@ -1,0 +1,131 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/backend/container"
+	"github.com/dsec-sandbox/dsec/internal/ids"
+	"github.com/dsec-sandbox/dsec/internal/layer/cache"
+	"github.com/dsec-sandbox/dsec/internal/layer/stack"
+	"github.com/dsec-sandbox/dsec/internal/member"
+	"github.com/dsec-sandbox/dsec/internal/member/memberv1"
+	"github.com/dsec-sandbox/dsec/internal/node"
+	"github.com/dsec-sandbox/dsec/internal/pki"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+	"github.com/dsec-sandbox/dsec/internal/version"
+)
+
+const (
+	layersDir = "layers"
+	// reportedLayers is how many of its cached layers a node tells gateways about.
+	reportedLayers = 2000
+)
+
+// runningNode is a node with its services.
+type runningNode struct {
+	server *connect.Server
+	join   *memberv1.JoinRequest
+}
+
+// startNode adopts the data folder's sandboxes. gateway is where this host reaches the API in plain HTTP.
+func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) (*runningNode, error) {
+	who, err := p.data.identity()
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	layers, err := cache.New(cache.Config{Dir: p.data.join(layersDir), Store: p.store, Server: []string{self, cache.ServerCommand}})
+	if err != nil {
+		return nil, fmt.Errorf("open the layer cache: %w", err)
+	}
+	p.closeOnStop("the layer cache", layers.Close)
+	backends, err := p.openBackends(ctx, o, layers)
+	if err != nil {
+		return nil, err
+	}
+	membership, err := member.Open(p.data.join("member"), func() (cached []string) {
+		for _, layer := range layers.Cached(reportedLayers) {
+			cached = append(cached, layer.String())
+		}
+		return cached
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.closeOnStop("the claims", membership.Close)
+	n, err := node.Open(ctx, node.Config{
+		ID: who.ID, Dir: p.data.path, Backends: backends, Store: p.store,
+		Resolve: stack.NewResolver(stack.FromStore(p.store), p.data.scratch()).Resolve,
+		Labels:  o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
+		Meter: membership, Log: p.log,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start the node: %w", err)
+	}
+	p.onStop(n.Close)
+
+	server := connect.NewServer(rpc.Errors)
+	n.Register(server)
+	membership.Register(server)
+	hostname, _ := os.Hostname() // only for people to read
+	return &runningNode{server: server, join: &memberv1.JoinRequest{
+		Id: who.ID, Secret: who.Secret, Hostname: hostname, Overflow: o.Overflow, Version: version.String(),
+	}}, nil
+}
+
+func (p *process) openBackends(ctx context.Context, o NodeOptions, layers *cache.Cache) (map[string]backend.Backend, error) {
+	agent, err := findAgent(o.Agent)
+	if err != nil {
+		return nil, err
+	}
+	containers, err := container.Open(ctx, container.Config{Dir: p.data.path, Agent: agent, CgroupRoot: o.CgroupRoot, Layers: layers, Log: p.log})
+	if err != nil {
+		return nil, err
+	}
+	p.closeOnStop("the container backend", containers.Close)
+	return map[string]backend.Backend{"container": containers}, nil
+}
+
+func findAgent(path string) (string, error) {
+	const name = "dsec-agent"
+	if path == "" {
+		self, _ := os.Executable()
+		if path = filepath.Join(filepath.Dir(self), name); !exists(path) {
+			path = name
+		}
+	}
+	path, err := exec.LookPath(path)
+	if err != nil {
+		return "", fmt.Errorf("%w: install %s beside dsec, or give --agent", err, name)
+	}
+	return filepath.Abs(path)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (d *dataDir) identity() (identity, error) {
+	if d.state.Node.ID != "" {
+		return d.state.Node, nil
+	}
+	id := ids.NewNode()
+	pair, err := pki.SelfSigned(id)
+	if err != nil {
+		return identity{}, err
+	}
+	d.state.Node = identity{ID: id, Secret: rand.Text(), TLS: pair}
+	return d.state.Node, d.save()
+}
