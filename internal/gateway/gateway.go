@@ -30,7 +30,7 @@ const DefaultLogRetention = 7 * 24 * time.Hour
 type Config struct {
 	DB    *cluster.DB
 	Store store.Store
-	// Library is completed with the catalog and the store.
+	// Library is completed with the catalog, the store and the client.
 	Library library.Config
 	// Fleet is completed with its defaults and the log.
 	Fleet        fleet.Config
@@ -75,7 +75,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 	if g.fleet, err = fleet.Open(ctx, config.DB, config.Fleet); err != nil {
 		return nil, err
 	}
-	config.Library.Catalog, config.Library.Store = g.catalog, config.Store
+	config.Library.Catalog, config.Library.Store, config.Library.Client = g.catalog, config.Store, g.Client
 	g.library = library.New(config.Library)
 
 	g.server = connect.NewServer(append(config.Interceptors, rpc.Errors, g.guard)...)
@@ -84,6 +84,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 	dsecv1connect.RegisterAdminServiceHandler(g.server, admin{g})
 	memberv1connect.RegisterJoinServiceHandler(g.server, joiner{g})
 	g.registerSandboxes()
+	g.registerChanges()
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	g.stop = stop

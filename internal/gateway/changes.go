@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/opencontainers/go-digest"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	api "github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
+)
+
+// registerChanges adds the calls on a sandbox's changes that involve names, which nodes do not know.
+func (g *Gateway) registerChanges() {
+	g.handle(api.SandboxServicePackDiffProcedure, unary(g.packDiff))
+	g.handle(api.SandboxServiceSnapshotProcedure, unary(g.snapshot))
+	g.handle(api.SandboxServiceGradeProcedure, unary(g.grade))
+}
+
+// nodeToSave checks the name first, so that a bad one costs no work.
+func (g *Gateway) nodeToSave(ctx context.Context, sandbox, name string) (api.SandboxServiceClient, error) {
+	if _, err := cluster.CanonicalName(name); err != nil {
+		return nil, err
+	}
+	node, err := g.nodeOf(ctx, sandbox)
+	return api.NewSandboxServiceClient(node), err
+}
+
+func (g *Gateway) packDiff(ctx context.Context, req *dsecv1.PackDiffRequest) (*dsecv1.PackDiffResponse, error) {
+	node, err := g.nodeToSave(ctx, req.GetSandboxId(), req.GetName())
+	if err != nil {
+		return nil, err
+	}
+	res, err := node.PackDiff(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	entry, err := g.library.NameLayer(ctx, req.GetName(), digest.Digest(res.GetDigest()), req.GetSandboxId())
+	res.Name = entry.Name
+	return res, err
+}
+
+func (g *Gateway) snapshot(ctx context.Context, req *dsecv1.SnapshotRequest) (*dsecv1.SnapshotResponse, error) {
+	node, err := g.nodeToSave(ctx, req.GetSandboxId(), req.GetName())
+	if err != nil {
+		return nil, err
+	}
+	res, err := node.Snapshot(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	entry, err := g.library.NameSnapshot(ctx, req.GetName(), res.GetStack(), req.GetSandboxId())
+	res.Name, res.Digest = entry.Name, entry.Digest.String()
+	return res, err
+}
+
+func (g *Gateway) grade(ctx context.Context, req *dsecv1.GradeRequest) (*dsecv1.GradeResponse, error) {
+	node, err := g.nodeOf(ctx, req.GetSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	if req.Layers, err = g.library.Layers(ctx, req.GetLayers()); err != nil {
+		return nil, err
+	}
+	return api.NewSandboxServiceClient(node).Grade(ctx, req)
+}
