@@ -11,6 +11,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
+	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 	"github.com/dsec-sandbox/dsec/internal/node"
 )
 
@@ -101,6 +102,7 @@ type NodeOptions struct {
 	Overflow     bool
 	MaxSandboxes int
 	PausedLimit  time.Duration
+	Cache        cache.Flags
 }
 
 func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
@@ -112,6 +114,7 @@ func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
 	flags.BoolVar(&o.Overflow, "overflow", false, "take work only while the other nodes are busy")
 	flags.IntVar(&o.MaxSandboxes, "max-sandboxes", node.DefaultMaxSandboxes, "the most sandboxes that this node holds")
 	flags.DurationVar(&o.PausedLimit, "paused-limit", node.DefaultPausedLimit, "how long a sandbox may stay paused before it is destroyed")
+	o.Cache.AddFlags(flags)
 }
 
 func (o *NodeOptions) check() error {

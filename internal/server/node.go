@@ -41,13 +41,9 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
+	layers, err := o.Cache.Open(p.data.join(layersDir), p.store)
 	if err != nil {
 		return nil, err
-	}
-	layers, err := cache.New(cache.Config{Dir: p.data.join(layersDir), Store: p.store, Server: []string{self, cache.ServerCommand}})
-	if err != nil {
-		return nil, fmt.Errorf("open the layer cache: %w", err)
 	}
 	p.closeOnStop("the layer cache", layers.Close)
 	backends, err := p.openBackends(ctx, o, layers)
