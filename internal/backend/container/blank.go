@@ -27,11 +27,12 @@ var oomScores = map[cgroup.Class]int{cgroup.BestEffort: 900, cgroup.Latency: 300
 
 // blank is what a sandbox has on the host, whichever image it runs.
 type blank struct {
-	dir   string
-	class cgroup.Class
-	group *cgroup.Group
-	agent *process   // nil if it never started, or was not found again
-	link  *link.Conn // to the agent, until it has its root filesystem
+	dir    string
+	class  cgroup.Class
+	group  *cgroup.Group
+	quotas *upper.Quotas
+	agent  *process   // nil if it never started, or was not found again
+	link   *link.Conn // to the agent, until it has its root filesystem
 }
 
 func randomName() string { return strings.ToLower(rand.Text()[:12]) }
@@ -40,7 +41,7 @@ func (k *blank) socket() string { return k.dir + "/agent.sock" }
 func (k *blank) upper() string  { return k.dir + "/upper" }
 
 func (b *Backend) blankNamed(class cgroup.Class, name string) *blank {
-	return &blank{dir: b.dir.sandbox(name), class: class, group: b.cgroups.Group(class, name)}
+	return &blank{dir: b.dir.sandbox(name), class: class, group: b.cgroups.Group(class, name), quotas: b.quotas}
 }
 
 func (b *Backend) newBlank(ctx context.Context, class cgroup.Class) (*blank, error) {
@@ -123,6 +124,7 @@ func (k *blank) remove(ctx context.Context) error {
 	if err := k.group.Remove(ctx); err != nil {
 		return err
 	}
+	k.quotas.Lift(k.upper())
 	return upper.Remove(k.dir)
 }
 

@@ -23,6 +23,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/dsec-sandbox/dsec/internal/backend"
@@ -76,6 +77,10 @@ type Backend struct {
 	spawner *spawnerClient
 	mounts  *rootfs.Mounts
 	pool    *pool
+	quotas  *upper.Quotas // nil where the filesystem has none
+	disks   diskWatch
+	// reclaiming bounds the sandboxes whose memory is being taken back, which keeps a core busy.
+	reclaiming chan struct{}
 	// inherited is what earlier nodes left, as Open found it.
 	inherited inheritance
 
@@ -96,7 +101,7 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 	if config.Log == nil {
 		config.Log = slog.Default()
 	}
-	b := &Backend{config: config, sandboxes: map[*sandbox]struct{}{}}
+	b := &Backend{config: config, sandboxes: map[*sandbox]struct{}{}, reclaiming: make(chan struct{}, max(runtime.NumCPU()/2, 1))}
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("start the container backend: %w", errors.Join(err, b.Close()))
@@ -111,6 +116,7 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 	if err := errors.Join(os.MkdirAll(b.dir.sandboxes(), 0o700), os.MkdirAll(b.dir.layers(), 0o700)); err != nil {
 		return nil, err
 	}
+	b.quotas = upper.OpenQuotas(b.dir.sandboxes())
 	if err := b.openCgroups(ctx); err != nil {
 		return nil, err
 	}
@@ -125,6 +131,7 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 		return b, nil
 	}
 	b.pool = newPool(b)
+	b.watchDisks()
 	return b, nil
 }
 
@@ -202,10 +209,13 @@ func (b *Backend) Close() error {
 	b.closed = true
 	if b.pool != nil {
 		b.pool.close()
+		b.disks.close()
 	}
 	for _, s := range b.list() {
+		s.stopReclaim()
 		s.letGo()
 	}
+	b.quotas.Close()
 	if b.mounts != nil {
 		b.mounts.Close()
 	}
@@ -245,6 +255,13 @@ func Down(ctx context.Context, dataDir string) error {
 	if root != nil {
 		if err := root.Remove(ctx); err != nil {
 			return err
+		}
+	}
+	if quotas := upper.OpenQuotas(dir.sandboxes()); quotas != nil {
+		defer quotas.Close()
+		uppers, _ := os.ReadDir(dir.sandboxes())
+		for _, entry := range uppers {
+			quotas.Lift(dir.sandbox(entry.Name()) + "/upper")
 		}
 	}
 	return upper.Remove(string(dir))

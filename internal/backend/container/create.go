@@ -73,6 +73,11 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 			b.discard(k)
 		}
 	}()
+	if b.quotas != nil {
+		if err := b.quotas.Impose(int64(spec.DiskMB)<<20, k.upper(), k.dir+"/work"); err != nil {
+			return nil, err
+		}
+	}
 	if err := k.saveState(spec.ID, layers); err != nil {
 		return nil, err
 	}

@@ -104,7 +104,9 @@ func (b *Backend) Recover(_ context.Context, spec backend.Spec) (backend.Instanc
 		}
 		layers[i] = heldLayer{handle: handle, key: layer.Key, mount: b.mounts.Hold(layer.Key)}
 	}
-	return b.newSandbox(spec, k, layers), nil
+	adopted := b.newSandbox(spec, k, layers)
+	adopted.disk.unknown.Store(true)
+	return adopted, nil
 }
 
 // Sweep implements backend.Backend.
@@ -115,7 +117,7 @@ func (b *Backend) Sweep(ctx context.Context, keep func(id string) bool) (err err
 		}
 	}
 	for name, group := range b.inherited.groups {
-		err = errors.Join(err, (&blank{dir: b.dir.sandbox(name), group: group}).remove(ctx))
+		err = errors.Join(err, (&blank{dir: b.dir.sandbox(name), group: group, quotas: b.quotas}).remove(ctx))
 	}
 	b.inherited = inheritance{}
 	return err

@@ -13,7 +13,6 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
-	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
 	"github.com/dsec-sandbox/dsec/internal/backend/netns"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/layer/diff"
@@ -27,6 +26,8 @@ type sandbox struct {
 	layers  []heldLayer
 	client  *client.Client
 	health  health
+	disk    diskUse
+	reclaim reclaim
 
 	release  sync.Once
 	released chan struct{}
@@ -41,6 +42,7 @@ func (b *Backend) newSandbox(spec backend.Spec, k *blank, layers []heldLayer) *s
 		}
 		return os.NewFile(uintptr(fd), "agent"), nil
 	})
+	s.disk.grownAt = b.disks.grown.Load()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sandboxes[s] = struct{}{}
@@ -60,10 +62,6 @@ func (s *sandbox) Freeze(ctx context.Context) error {
 
 func (s *sandbox) Thaw(context.Context) error { return s.group.Thaw() }
 
-func (s *sandbox) Pause(ctx context.Context) error { return s.Freeze(ctx) }
-
-func (s *sandbox) Resume(ctx context.Context) error { return s.Thaw(ctx) }
-
 func (s *sandbox) Diff(ctx context.Context, w io.Writer) error {
 	return diff.WriteUpper(ctx, w, s.upper(), diff.IDMap{Base: spawner.FirstID, Size: spawner.IDCount})
 }
@@ -72,7 +70,7 @@ func (s *sandbox) Usage(ctx context.Context) (backend.Usage, error) {
 	cpu, cpuErr := s.group.CPU()
 	memory, memoryErr := s.group.Memory()
 	tasks, tasksErr := s.group.Tasks()
-	disk, diskErr := upper.Size(ctx, s.upper())
+	disk, diskErr := s.diskBytes(ctx)
 	return backend.Usage{CPUSeconds: cpu.Seconds(), MemoryBytes: memory, DiskBytes: disk, Processes: tasks},
 		errors.Join(cpuErr, memoryErr, tasksErr, diskErr)
 }
@@ -100,6 +98,7 @@ func (s *sandbox) Destroy(ctx context.Context) error {
 		return nil
 	default:
 	}
+	s.stopReclaim()
 	if err := s.remove(ctx); err != nil {
 		return err
 	}

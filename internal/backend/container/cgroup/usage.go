@@ -6,19 +6,22 @@ import (
 )
 
 // CPU returns the CPU time that the sandbox's commands have used.
-func (g *Group) CPU() (time.Duration, error) {
-	stat, err := read(g.work.Unified + "/cpu.stat")
+func (g *Group) CPU() (time.Duration, error) { return cpuUsed(g.work.Unified) }
+
+// AgentCPU returns the CPU time that the sandbox's agent has used.
+func (g *Group) AgentCPU() (time.Duration, error) { return cpuUsed(g.agent) }
+
+func cpuUsed(dir string) (time.Duration, error) {
+	stat, err := read(dir + "/cpu.stat")
 	return time.Duration(field(stat, "usage_usec")) * time.Microsecond, err
 }
 
 // Memory returns the bytes of RAM charged to the sandbox, with the page cache that it filled.
-func (g *Group) Memory() (int64, error) { return g.work.memoryUsed() }
-
-func (d dirs) memoryUsed() (int64, error) {
-	if d.hybrid() {
-		return readInt(d.Memory + "/memory.usage_in_bytes")
+func (g *Group) Memory() (int64, error) {
+	if g.work.hybrid() {
+		return readInt(g.work.Memory + "/memory.usage_in_bytes")
 	}
-	return readInt(d.Memory + "/memory.current")
+	return readInt(g.work.Memory + "/memory.current")
 }
 
 // Tasks returns how many processes and threads the sandbox's commands have.

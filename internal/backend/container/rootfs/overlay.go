@@ -18,7 +18,8 @@ const MaxLayers = 160
 
 // overlayOptions keep every change whole in the upper folder, which makes that a layer by itself.
 // No sandbox outlives a reboot, so "volatile" skips fsync, and the sync of the whole disk at unmount.
-var overlayOptions = []string{"metacopy=off", "redirect_dir=nofollow", "index=off", "xino=on", "volatile"}
+// With xino, each mount would write a line to the kernel's log.
+var overlayOptions = []string{"metacopy=off", "redirect_dir=nofollow", "index=off", "xino=off", "volatile"}
 
 // Overlay stacks mounted layers, bottom to top, under upper. It returns a mount that is attached
 // nowhere. upper and work are relative to the layers' folder, so that a sandbox sees no host path.

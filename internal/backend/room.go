@@ -1,0 +1,25 @@
+package backend
+
+import "context"
+
+// Reclaimer is an Instance that can give memory back to the host without being paused.
+type Reclaimer interface {
+	// Reclaim takes back what memory it can. The sandbox notices only as slowness.
+	Reclaim(ctx context.Context)
+	// MemoryBytes is Usage's figure, without the cost of the others.
+	MemoryBytes() int64
+}
+
+// Confined is a Backend whose sandboxes may have less room than the host has.
+type Confined interface {
+	Room() Room
+}
+
+// Room is what the limits around a backend's sandboxes leave them. A field is math.MaxInt64 where
+// there is no limit.
+type Room struct {
+	MemoryLimit, MemoryAvailable int64
+	TaskLimit, TasksAvailable    int64
+	// MemoryHeld is what the sandboxes hold now, without their page cache.
+	MemoryHeld int64
+}
