@@ -57,6 +57,11 @@ func (n *Node) view(d *demand) placement.Node {
 	return v
 }
 
+// pin rules out every node but one, for a sandbox that has to be beside another.
+func pin(v *placement.Node, id string) {
+	v.Healthy, v.Cordoned, v.Overflow = v.Healthy && v.ID == id, false, false
+}
+
 func viewAll(nodes []*Node, d *demand) []placement.Node {
 	views := make([]placement.Node, len(nodes))
 	for i, n := range nodes {

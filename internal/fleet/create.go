@@ -24,6 +24,8 @@ type Order struct {
 	Spec   *dsecv1.Spec
 	Stack  *dsecv1.Stack
 	Limits []Limit
+	// Node, if set, is the only one that will do. It takes the sandboxes even while it is cordoned.
+	Node string
 	// Keys has one for each sandbox. Either all are empty or none is.
 	Keys []string
 }
@@ -56,7 +58,11 @@ func (f *Fleet) Create(ctx context.Context, order Order) []*dsecv1.Creation {
 	for _, layer := range layers[max(len(layers)-cacheHints, 0):] {
 		c.demand.layers = append(c.demand.layers, placement.Hash(layer))
 	}
-	c.demand.adjust = func(v *placement.Node) { v.Healthy = v.Healthy && c.full[v.ID] == "" }
+	c.demand.adjust = func(v *placement.Node) {
+		if v.Healthy = v.Healthy && c.full[v.ID] == ""; order.Node != "" {
+			pin(v, order.Node)
+		}
+	}
 
 	items := make([]item, len(order.Keys))
 	pending := make([]*item, len(items))
@@ -152,7 +158,7 @@ func (c *creation) admit(ctx context.Context, n *Node, items []*item) {
 	v := n.view(&demand{})
 	req := &memberv1.AdmitRequest{
 		Place:        &dsecv1.PlaceRequest{Spec: c.order.Spec, Stack: c.order.Stack},
-		OnlyExisting: v.Cordoned || !v.Suits(c.demand.request),
+		OnlyExisting: v.Cordoned && n.ID != c.order.Node || !v.Suits(c.demand.request),
 	}
 	for _, it := range items {
 		req.Place.Keys, req.Attempts = append(req.Place.Keys, it.key), append(req.Attempts, it.attempt)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -31,7 +32,8 @@ type Node struct {
 	stop   context.CancelFunc
 	polled chan struct{} // closed once the first poll has ended, well or not
 
-	polling sync.Mutex // one poll at a time
+	polling sync.Mutex   // one poll at a time
+	calling atomic.Int32 // function calls under way
 
 	mu          sync.Mutex // guards the fields below
 	record      Record
@@ -46,7 +48,6 @@ type Node struct {
 	silence     error     // why it is silent
 	creating    int       // creates under way
 	created     int       // creates that ended after the last poll began
-	calling     int       // function calls under way
 }
 
 // watch starts polling a node.

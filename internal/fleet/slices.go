@@ -54,7 +54,7 @@ func (f *Fleet) WithSlices(ctx context.Context, n *Node, limits []Limit) context
 func (f *Fleet) RoomOn(ctx context.Context, n *Node, spec *dsecv1.Spec, limits []Limit, count int) error {
 	d := f.demandOf(spec, limits)
 	d.request.Labels = nil
-	d.adjust = func(v *placement.Node) { v.Healthy, v.Cordoned = v.ID == n.ID, false }
+	d.adjust = func(v *placement.Node) { pin(v, n.ID) }
 	return f.makeRoom(ctx, &d, count)
 }
 

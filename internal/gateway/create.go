@@ -3,12 +3,14 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	api "github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/node"
@@ -61,6 +63,10 @@ func (g *Gateway) place(ctx context.Context, asked *dsecv1.Spec, keys []string) 
 	if err != nil {
 		return nil, err
 	}
+	beside, err := g.nodeOfPeers(ctx, spec.GetNetwork())
+	if err != nil {
+		return nil, err
+	}
 	stack, err := g.library.Stack(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -68,7 +74,22 @@ func (g *Gateway) place(ctx context.Context, asked *dsecv1.Spec, keys []string) 
 	if each := proto.Size(spec) + proto.Size(stack); each*len(keys) > maxBatchBytes {
 		return nil, fault.InvalidArgument.Errorf("with a spec of %d bytes, one call creates at most %d sandboxes", each, maxBatchBytes/each)
 	}
-	return g.fleet.Create(ctx, fleet.Order{Spec: spec, Stack: stack, Limits: g.limits(ctx), Keys: keys}), nil
+	return g.fleet.Create(ctx, fleet.Order{Spec: spec, Stack: stack, Limits: g.limits(ctx), Node: beside, Keys: keys}), nil
+}
+
+// nodeOfPeers returns the node of the sandboxes that grants lead to, or "" if they lead to none.
+func (g *Gateway) nodeOfPeers(ctx context.Context, grants []string) (id string, _ error) {
+	for _, peer := range egress.PeerSandboxes(grants) {
+		n, err := g.fleet.NodeOf(ctx, peer)
+		if err != nil {
+			return "", fmt.Errorf("network grant: %w", err)
+		}
+		if id != "" && id != n.ID {
+			return "", fault.Unsupported.Errorf("the network grants lead to sandboxes on two nodes, %s and %s: create each with a grant to an earlier one", id, n.ID)
+		}
+		id = n.ID
+	}
+	return id, nil
 }
 
 // limits returns the quotas that bind the call's project.
