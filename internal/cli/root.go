@@ -50,8 +50,11 @@ func newRoot() *cobra.Command {
 	section(root, "Environments",
 		newImage(), newLayer(),
 	)
+	section(root, "Access",
+		newProject(), newToken(), newAudit(),
+	)
 	section(root, "Server",
-		newServe(), newNode(), newGateway(), newDown(),
+		newServe(), newNode(), newGateway(), newDown(), newCluster(),
 		newBench(),
 		newVersion(),
 	)

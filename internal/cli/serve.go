@@ -25,10 +25,12 @@ func newNode() *cobra.Command {
 	var config server.NodeConfig
 	cmd := &cobra.Command{
 		Use:   "node --join URL --store STORE",
-		Short: "Run one more node of a cluster; its token is in DSEC_TOKEN",
+		Short: "Run one more node of a cluster, or list, drain and remove nodes",
+		Long:  "Run one more node of a cluster, in the foreground. Its token is in DSEC_TOKEN.",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return server.Node(cmd.Context(), config) },
 	}
+	cmd.AddCommand(newNodeLs(), newNodeCordon(), newNodeUncordon(), newNodeDrain(), newNodeRm())
 	config.AddFlags(cmd.Flags())
 	return withConfigFile(cmd)
 }

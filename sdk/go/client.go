@@ -39,6 +39,7 @@ type api struct {
 	dsecv1connect.FileServiceClient
 	dsecv1connect.ImageServiceClient
 	dsecv1connect.BuildServiceClient
+	dsecv1connect.AdminServiceClient
 }
 
 func newAPI(rpc *connect.Client) api {
@@ -48,6 +49,7 @@ func newAPI(rpc *connect.Client) api {
 		BuildServiceClient:   dsecv1connect.NewBuildServiceClient(rpc),
 		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
 		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
+		AdminServiceClient:   dsecv1connect.NewAdminServiceClient(rpc),
 	}
 }
 
