@@ -34,7 +34,7 @@ func receive[Req, Res any, S receiver[Res]](ctx context.Context, a *attempt, met
 	}()
 	for {
 		res, err := stream.Receive()
-		if _, failed := errors.AsType[*connect.Error](err); !failed && errors.Is(err, io.EOF) {
+		if ended(err) {
 			return nil
 		}
 		if err != nil {
@@ -44,6 +44,13 @@ func receive[Req, Res any, S receiver[Res]](ctx context.Context, a *attempt, met
 			return err
 		}
 	}
+}
+
+// ended tells a stream's proper end from a broken connection. Over HTTP, both are Connect errors
+// that wrap io.EOF, and only the first has no code.
+func ended(err error) bool {
+	failure, coded := errors.AsType[*connect.Error](err)
+	return errors.Is(err, io.EOF) && (!coded || failure.Code() == connect.CodeUnknown)
 }
 
 // follow reads a server stream through outages. each must move req past the message that it is
