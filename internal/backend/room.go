@@ -13,6 +13,8 @@ type Reclaimer interface {
 // Confined is a Backend whose sandboxes may have less room than the host has.
 type Confined interface {
 	Room() Room
+	// AllowTasks lets the sandboxes' commands start this many more processes and threads than they have now.
+	AllowTasks(more int64)
 }
 
 // Room is what the limits around a backend's sandboxes leave them. A field is math.MaxInt64 where
@@ -22,4 +24,6 @@ type Room struct {
 	TaskLimit, TasksAvailable    int64
 	// MemoryHeld is what the sandboxes hold now, without their page cache.
 	MemoryHeld int64
+	// CPUWait is the recent share of time, from 0 to 1, in which some command waited for a core.
+	CPUWait float64
 }

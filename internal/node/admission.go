@@ -1,11 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"sync/atomic"
 
-	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/trajectory/journalpb"
 )
 
@@ -18,36 +18,44 @@ type Meter interface {
 	Release(id string)
 }
 
-// errFull marks a refusal after which another node may be tried.
-var errFull = errors.New("the node is full")
-
 // admission decides whether the node takes another sandbox.
 type admission struct {
-	limit int
+	gauge *density.Gauge
+	gate  *density.Gate
 	meter Meter
-	count atomic.Int64
 }
 
-func (a *admission) admit(ctx context.Context, record *journalpb.Record) error {
-	limit := int64(a.limit)
-	if record.GetOwner().GetGrading() {
-		limit += graderReserve
+func newAdmission(config Config) *admission {
+	gauge := &density.Gauge{Dir: config.Dir, DiskFloor: config.DiskFloor}
+	gauge.Confined, _ = config.Backends[defaultBackend].(backend.Confined) // virtual machines share its cgroups
+	queueLimit := cmp.Or(config.QueueLimit, density.DefaultQueueLimit)
+	return &admission{gauge: gauge, gate: density.NewGate(config.MaxSandboxes, queueLimit, gauge.Read), meter: config.Meter}
+}
+
+func (a *admission) admit(ctx context.Context, record *journalpb.Record) (*density.Ticket, error) {
+	spec := record.GetSandbox().GetSpec()
+	request := density.Request{
+		Job:         record.GetSandbox().GetProject() + " " + spec.GetJob(),
+		MemoryBytes: int64(spec.GetMemoryMb()) << 20, Machine: spec.GetBackend() != defaultBackend,
 	}
-	if a.count.Add(1) > limit {
-		a.count.Add(-1)
-		return fault.Unavailable.Errorf("%w: it holds its limit of %d sandboxes (--max-sandboxes)", errFull, a.limit)
+	if record.GetOwner().GetGrading() {
+		request.Job, request.Reserve = "graders", graderReserve
+	}
+	place, err := a.gate.Enter(ctx, request)
+	if err != nil {
+		return nil, err
 	}
 	if err := a.charge(ctx, record); err != nil {
-		a.count.Add(-1)
-		return err
+		place.Release()
+		return nil, err
 	}
-	return nil
+	return place, nil
 }
 
 // adopt counts a sandbox that already runs, even if it would not be admitted now.
-func (a *admission) adopt(ctx context.Context, record *journalpb.Record) {
-	a.count.Add(1)
+func (a *admission) adopt(ctx context.Context, record *journalpb.Record) *density.Ticket {
 	_ = a.charge(ctx, record)
+	return a.gate.Adopt()
 }
 
 func (a *admission) charge(ctx context.Context, record *journalpb.Record) error {
@@ -59,11 +67,11 @@ func (a *admission) charge(ctx context.Context, record *journalpb.Record) error 
 	return a.meter.Charge(ctx, info.GetId(), info.GetProject(), record.GetKey(), info.GetSpec().GetCpus(), int64(info.GetSpec().GetMemoryMb()))
 }
 
-func (a *admission) release(id string) {
-	a.count.Add(-1)
+func (a *admission) release(id string, place *density.Ticket) {
+	place.Release()
 	if a.meter != nil {
 		a.meter.Release(id)
 	}
 }
 
-func (a *admission) load() float64 { return min(1, float64(a.count.Load())/float64(a.limit)) }
+func (a *admission) load() float64 { return a.gate.Load() }

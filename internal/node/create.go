@@ -17,6 +17,7 @@ import (
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/crashpoint"
+	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/ids"
 	"github.com/dsec-sandbox/dsec/internal/rpc"
@@ -40,7 +41,7 @@ func (v nodeService) Place(ctx context.Context, req *dsecv1.PlaceRequest) (*dsec
 	inParallel(len(placements), func(i int) {
 		s, existed, err := v.n.createOnce(ctx, req.GetKeys()[i], req.GetSpec(), req.GetStack())
 		if err != nil {
-			placements[i] = &dsecv1.Placement{Failure: rpc.ToFailure(err), Refused: errors.Is(err, errFull)}
+			placements[i] = &dsecv1.Placement{Failure: rpc.ToFailure(err), Refused: errors.Is(err, density.ErrFull)}
 		} else {
 			placements[i] = &dsecv1.Placement{Sandbox: s.describe(), Existed: existed}
 		}
@@ -133,11 +134,13 @@ func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox
 	if err := n.checkGrants(info.GetProject(), info.GetSpec().GetJob(), info.GetSpec().GetNetwork()); err != nil {
 		return nil, err
 	}
-	if err := n.admission.admit(ctx, record); err != nil {
+	place, err := n.admission.admit(ctx, record)
+	if err != nil {
 		return nil, err
 	}
+	defer place.Started()
 	s := n.newSandbox(record)
-	s.admitted = true
+	s.place = place
 	defer func() {
 		if err != nil {
 			s.discard(err)

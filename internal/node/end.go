@@ -89,11 +89,11 @@ func (s *sandbox) finish(state, reason string) {
 
 // free destroys the instance and gives back its place on the node, once.
 func (s *sandbox) free() {
-	if !s.admitted {
+	if s.place == nil {
 		return
 	}
-	s.admitted = false
-	defer s.node.admission.release(s.id)
+	defer s.node.admission.release(s.id, s.place)
+	s.place = nil
 	if s.instance == nil {
 		return
 	}

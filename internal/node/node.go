@@ -50,6 +50,10 @@ type Config struct {
 	Resolve      func(context.Context, []digest.Digest) ([]digest.Digest, error)
 	Labels       map[string]string
 	MaxSandboxes int
+	// QueueLimit is how long a create may wait for its turn, or for memory.
+	QueueLimit time.Duration
+	// DiskFloor is the bytes to keep free on Dir's filesystem. The default depends on its size.
+	DiskFloor int64
 	// PausedLimit is how long a sandbox may stay paused, and how long a lost one stays listed.
 	PausedLimit time.Duration
 	// Services are the destinations that the operator has named for network grants.
@@ -65,6 +69,7 @@ type Node struct {
 	journals  *trajectory.Dir
 	archiver  *trajectory.Archiver
 	admission *admission
+	relieving sync.WaitGroup
 	counters  counters
 	// connections bounds those that the sandboxes make under their grants.
 	connections *egress.Budget
@@ -99,7 +104,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		config:      config,
 		journals:    journals,
 		archiver:    trajectory.NewArchiver(config.Store, config.Log),
-		admission:   &admission{limit: config.MaxSandboxes, meter: config.Meter},
+		admission:   newAdmission(config),
 		captures:    make(chan struct{}, maxCaptures),
 		connections: egress.NewBudget(),
 		sandboxes:   map[string]*sandbox{},
@@ -110,6 +115,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		n.Close()
 		return nil, err
 	}
+	n.relieving.Go(n.relieve)
 	return n, nil
 }
 
@@ -144,6 +150,7 @@ func (n *Node) Close() {
 	for _, s := range n.all() {
 		s.detach()
 	}
+	n.relieving.Wait()
 	n.archiver.Close()
 	n.journals.Sync()
 }

@@ -95,8 +95,7 @@ func (s *sandbox) adopt(ctx context.Context) error {
 	case stateLost:
 		s.stop(lostError(s.id, info.GetReason()))
 	default:
-		n.admission.adopt(ctx, s.current())
-		s.admitted = true
+		s.place = n.admission.adopt(ctx, s.current())
 		if err := s.transition(s.restore); err != nil {
 			n.config.Log.Warn("cannot restore a sandbox", "sandbox", s.id, "error", err)
 		}

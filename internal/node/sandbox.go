@@ -12,6 +12,7 @@ import (
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/backend"
+	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/trajectory"
 	"github.com/dsec-sandbox/dsec/internal/trajectory/journalpb"
 )
@@ -44,9 +45,9 @@ type sandbox struct {
 	memory  atomic.Pointer[reading]
 	grading sync.Mutex // held through a grading, so that a sandbox has one grader at a time
 
-	life     sync.Mutex // held through a freeze, pause, resume, loss or destruction; guards the next two
-	admitted bool       // it holds a place on the node
-	wayOut   *wayOut    // nil without a network grant
+	life   sync.Mutex      // held through a freeze, pause, resume, loss or destruction; guards the next two
+	place  *density.Ticket // nil once it has given up its place on the node
+	wayOut *wayOut         // nil without a network grant
 
 	mu     sync.Mutex        // guards the fields below
 	record *journalpb.Record // replaced, never changed

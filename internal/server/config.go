@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
@@ -101,6 +102,9 @@ type NodeOptions struct {
 	Labels       map[string]string
 	Overflow     bool
 	MaxSandboxes int
+	QueueLimit   time.Duration
+	DiskFloorMB  int64
+	MergePages   bool
 	PausedLimit  time.Duration
 	Cache        cache.Flags
 }
@@ -113,6 +117,9 @@ func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
 	flags.StringToStringVar(&o.Labels, "label", nil, "a label of this node, as `NAME=VALUE`, for node_labels to ask for")
 	flags.BoolVar(&o.Overflow, "overflow", false, "take work only while the other nodes are busy")
 	flags.IntVar(&o.MaxSandboxes, "max-sandboxes", node.DefaultMaxSandboxes, "the most sandboxes that this node holds")
+	flags.DurationVar(&o.QueueLimit, "queue-limit", density.DefaultQueueLimit, "how long a create may wait for its turn, or for memory, before it is refused")
+	flags.Int64Var(&o.DiskFloorMB, "disk-floor-mb", 0, "the free disk below which creates are refused and writers are ended (default: 5% of the disk, at most 4096)")
+	flags.BoolVar(&o.MergePages, "merge-pages", false, "let the kernel's KSM share identical pages between containers")
 	flags.DurationVar(&o.PausedLimit, "paused-limit", node.DefaultPausedLimit, "how long a sandbox may stay paused before it is destroyed")
 	o.Cache.AddFlags(flags)
 }
@@ -120,6 +127,8 @@ func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
 func (o *NodeOptions) check() error {
 	return cmp.Or(
 		require(o.MaxSandboxes > 0 && o.MaxSandboxes <= 1_000_000, "--max-sandboxes must be from 1 to 1000000"),
+		require(o.QueueLimit > 0, "--queue-limit must be more than 0"),
+		require(o.DiskFloorMB >= 0 && o.DiskFloorMB <= 1<<30, "--disk-floor-mb must be from 0 to 1073741824"),
 		require(o.PausedLimit > 0, "--paused-limit must be more than 0"),
 	)
 }

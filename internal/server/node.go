@@ -64,6 +64,7 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 		ID: who.ID, Dir: p.data.path, Backends: backends, Store: p.store,
 		Resolve: stack.NewResolver(stack.FromStore(p.store), p.data.scratch()).Resolve,
 		Labels:  o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
+		QueueLimit: o.QueueLimit, DiskFloor: o.DiskFloorMB << 20,
 		Meter: membership, Log: p.log,
 	})
 	if err != nil {
@@ -81,11 +82,13 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 }
 
 func (p *process) openBackends(ctx context.Context, o NodeOptions, layers *cache.Cache) (map[string]backend.Backend, error) {
-	agent, err := findAgent(o.Agent)
+	agent, err := FindAgent(o.Agent)
 	if err != nil {
 		return nil, err
 	}
-	containers, err := container.Open(ctx, container.Config{Dir: p.data.path, Agent: agent, CgroupRoot: o.CgroupRoot, Layers: layers, Log: p.log})
+	containers, err := container.Open(ctx, container.Config{
+		Dir: p.data.path, Agent: agent, CgroupRoot: o.CgroupRoot, Layers: layers, MergePages: o.MergePages, Log: p.log,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +96,8 @@ func (p *process) openBackends(ctx context.Context, o NodeOptions, layers *cache
 	return map[string]backend.Backend{"container": containers}, nil
 }
 
-func findAgent(path string) (string, error) {
+// FindAgent returns the absolute path of dsec-agent, which is path unless that is empty.
+func FindAgent(path string) (string, error) {
 	const name = "dsec-agent"
 	if path == "" {
 		self, _ := os.Executable()

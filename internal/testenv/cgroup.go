@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -51,6 +52,20 @@ func (c *Cgroup) Root() string {
 		return ""
 	}
 	return filepath.Join(c.dirs[0], "root")
+}
+
+// LimitMemory confines all that is in the cgroup.
+func (c *Cgroup) LimitMemory(bytes int64) error {
+	file := "memory.max"
+	if len(c.dirs) > 1 {
+		file = "memory.limit_in_bytes"
+	}
+	return os.WriteFile(filepath.Join(c.dirs[0], file), strconv.AppendInt(nil, bytes, 10), 0)
+}
+
+// LimitTasks bounds the processes and threads in the cgroup.
+func (c *Cgroup) LimitTasks(count int) error {
+	return os.WriteFile(filepath.Join(c.dirs[min(1, len(c.dirs)-1)], "pids.max"), []byte(strconv.Itoa(count)), 0)
 }
 
 // leaves are where commands start. On v2, a cgroup that hands down controllers holds no process.

@@ -17,6 +17,16 @@ import (
 // PID returns the id of the server's process.
 func (s *Server) PID() int { return s.cmd.Process.Pid }
 
+// Cgroup returns the cgroup that holds the server and its sandboxes. It skips the test in the lab,
+// where there is none.
+func (s *Server) Cgroup(t testing.TB) *testenv.Cgroup {
+	t.Helper()
+	if s.cgroup == nil {
+		t.Skip("the server has no cgroup of the test's own")
+	}
+	return s.cgroup
+}
+
 // Kill sends SIGKILL to the server alone, and waits until it has gone.
 func (s *Server) Kill(t testing.TB) {
 	t.Helper()

@@ -25,6 +25,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
@@ -236,6 +237,19 @@ func (b *Backend) list() []*sandbox {
 		list = append(list, s)
 	}
 	return list
+}
+
+// CPUUsed returns the CPU time that a data folder's containers, their agents and the keeper have used.
+func CPUUsed(dataDir string) (time.Duration, error) {
+	dir, err := folderIn(dataDir)
+	if err != nil {
+		return 0, err
+	}
+	root, err := cgroup.Load(dir.cgroupState())
+	if root == nil {
+		return 0, err
+	}
+	return root.CPU()
 }
 
 // Down ends the containers and helpers of a data folder, and removes their files. No node may be

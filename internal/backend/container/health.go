@@ -1,6 +1,8 @@
 package container
 
 import (
+	"cmp"
+	"fmt"
 	"sync"
 	"time"
 
@@ -9,11 +11,12 @@ import (
 
 // health is what Check remembers.
 type health struct {
-	mu        sync.Mutex // guards the rest
-	lost      error
-	oomKills  int64
-	limitHits int64     // as of the last kill
-	ownKill   time.Time // when a kill was last put down to the sandbox's own limit
+	mu          sync.Mutex // guards the rest
+	lost        error
+	metMaxProcs bool
+	oomKills    int64
+	limitHits   int64
+	atLimit     time.Time // when the sandbox was last seen to have met its own memory limit
 }
 
 func (s *sandbox) Check() error {
@@ -39,24 +42,44 @@ func (s *sandbox) examine() error {
 	if !s.agent.alive() {
 		return fault.SandboxLost.Errorf("its agent died")
 	}
-	return s.blameOOMKills()
+	return cmp.Or(s.blameOOMKills(), s.blameRefusedForks())
+}
+
+// blameRefusedForks tells the trainer of a sandbox that met its limit of processes, and returns an
+// error if it met the node's.
+func (s *sandbox) blameRefusedForks() error {
+	if s.health.metMaxProcs {
+		return nil
+	}
+	refused, ownLimit := s.group.ForksRefused()
+	if refused && !ownLimit {
+		return fault.SandboxLost.Errorf("the node ran out of process ids, and one of its commands could not fork")
+	}
+	if s.health.metMaxProcs = refused; refused {
+		s.spec.OnLimit("max_procs", fmt.Sprintf("a process or thread could not start at the limit of %d", s.spec.MaxProcs))
+	}
+	return nil
 }
 
 // blameOOMKills returns an error if the kernel killed one of the sandbox's processes although the
 // sandbox was within its limit. Counters that cannot be read blame nobody.
 func (s *sandbox) blameOOMKills() error {
-	// The hit that explains a kill may have been counted along with the kill before it.
+	// The hit that explains a kill may have been counted a moment before the kill.
 	const sameEpisode = 2 * time.Second
 	h := &s.health
 	kills, _ := s.group.OOMKills()
+	hits, _ := s.group.LimitHits()
 	if kills <= h.oomKills {
+		// Hits that page cache made way for must not explain a later kill.
+		if hits != h.limitHits {
+			h.limitHits, h.atLimit = hits, time.Now()
+		}
 		return nil
 	}
-	hits, _ := s.group.LimitHits()
-	if hits == h.limitHits && time.Since(h.ownKill) > sameEpisode {
+	if hits == h.limitHits && time.Since(h.atLimit) > sameEpisode {
 		return fault.SandboxLost.Errorf("the node ran out of memory, and the kernel killed one of its processes")
 	}
-	h.oomKills, h.limitHits, h.ownKill = kills, hits, time.Now()
+	h.oomKills, h.limitHits, h.atLimit = kills, hits, time.Now()
 	return nil
 }
 

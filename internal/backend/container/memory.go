@@ -120,5 +120,8 @@ func prefetch(ctx context.Context, pid int) {
 	}
 }
 
+// AllowTasks implements backend.Confined.
+func (b *Backend) AllowTasks(more int64) { b.cgroups.AllowTasks(more) }
+
 // Room implements backend.Confined.
 func (b *Backend) Room() backend.Room { return backend.Room(b.cgroups.Room()) }

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"path/filepath"
 
@@ -47,6 +48,8 @@ type Room struct {
 	TaskLimit, TasksAvailable    int64
 	// MemoryHeld is what sandboxes' commands hold now, without their page cache.
 	MemoryHeld int64
+	// CPUWait is the share of the last ten seconds in which some best-effort command waited for a core.
+	CPUWait float64
 }
 
 // Room measures the root. Page cache counts as available.
@@ -70,7 +73,21 @@ func (r *Root) Room() Room {
 		}
 	}
 	room.MemoryHeld = r.held(r.dirs.Memory+"/"+string(BestEffort)) + r.held(r.dirs.Memory+"/"+string(Latency))
+	pressure, _ := read(r.dirs.Unified + "/" + string(BestEffort) + "/cpu.pressure") // a kernel may not measure it
+	_, _ = fmt.Sscanf(pressure, "some avg10=%f", &room.CPUWait)
+	room.CPUWait /= 100
 	return room
+}
+
+// AllowTasks lets the commands of each class start this many more processes and threads.
+func (r *Root) AllowTasks(more int64) {
+	const kernelsMost = 4 << 20
+	for _, class := range []Class{BestEffort, Latency} {
+		dir := r.dirs.PIDs + "/" + string(class)
+		if now, err := readInt(dir + "/pids.current"); err == nil {
+			_ = writeInt(dir+"/pids.max", min(now+more, kernelsMost)) // the limits above it still hold
+		}
+	}
 }
 
 // held returns a memory cgroup's use less its page cache.

@@ -11,6 +11,9 @@ func (g *Group) CPU() (time.Duration, error) { return cpuUsed(g.work.Unified) }
 // AgentCPU returns the CPU time that the sandbox's agent has used.
 func (g *Group) AgentCPU() (time.Duration, error) { return cpuUsed(g.agent) }
 
+// CPU returns the CPU time that all beneath the root have used.
+func (r *Root) CPU() (time.Duration, error) { return cpuUsed(r.dirs.Unified) }
+
 func cpuUsed(dir string) (time.Duration, error) {
 	stat, err := read(dir + "/cpu.stat")
 	return time.Duration(field(stat, "usage_usec")) * time.Microsecond, err
@@ -31,6 +34,18 @@ func (g *Group) Tasks() (int, error) {
 		n = max(n-1, 0) // the agent's spawning thread
 	}
 	return int(n), err
+}
+
+// ForksRefused reports whether a command could not start a process or thread, and if so whether the
+// sandbox had reached its own limit. Otherwise the limit was that of a cgroup above it.
+func (g *Group) ForksRefused() (refused, ownLimit bool) {
+	events, _ := read(g.work.PIDs + "/pids.events") // one that is gone was refused nothing
+	if field(events, "max") == 0 {
+		return false, false
+	}
+	peak, peakErr := readInt(g.work.PIDs + "/pids.peak")
+	limit, _ := readInt(g.work.PIDs + "/pids.max")
+	return true, peakErr != nil || peak >= limit
 }
 
 func (g *Group) oomFile() string {
