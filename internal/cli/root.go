@@ -55,7 +55,7 @@ func newRoot() *cobra.Command {
 	)
 	section(root, "Server",
 		newServe(), newNode(), newGateway(), newDown(), newCluster(),
-		newBench(),
+		newDoctor(), newBench(),
 		newVersion(),
 	)
 

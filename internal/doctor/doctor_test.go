@@ -1,0 +1,46 @@
+package doctor
+
+import (
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+func TestFindings(t *testing.T) {
+	const release = "proc/sys/kernel/osrelease"
+	erofs := func(h host) Finding { return h.filesystem("erofs", Failed, "layers") }
+	limits := func(pidMax, namespaces string) []string {
+		files := []string{"proc/sys/kernel/pid_max", pidMax, "proc/sys/kernel/threads-max", "999999"}
+		for _, kind := range strings.Fields("user pid mnt uts ipc net") {
+			files = append(files, "proc/sys/user/max_"+kind+"_namespaces", namespaces)
+		}
+		return files
+	}
+	for _, c := range []struct {
+		check  func(host) Finding
+		files  []string
+		status Status
+		says   string
+	}{
+		{host.kernel, []string{release, "5.15.0-91-generic"}, Failed, "older than 6.1"},
+		{host.kernel, []string{release, "6.1.0-18-amd64"}, Failed, "modprobe loop"},
+		{host.kernel, []string{release, "6.8.0", "dev/loop-control", ""}, OK, "loop device"},
+		{host.kernel, []string{release, "7.0"}, OK, "7.0"},
+		{erofs, []string{"proc/filesystems", "\text4\n\terofs\n"}, OK, "has erofs"},
+		{erofs, []string{release, "6.1", "lib/modules/6.1/modules.dep", "kernel/fs/erofs/erofs.ko.xz:"}, OK, "module"},
+		{erofs, []string{"proc/filesystems", "\text4\n"}, Failed, "modprobe erofs"},
+		{host.swap, []string{"proc/swaps", "Filename Type\n"}, Limited, "zramctl"},
+		{host.swap, []string{"proc/swaps", "Filename Type\n/dev/zram0 partition\n"}, OK, "/dev/zram0"},
+		{host.capacity, limits("700", "9999"), Limited, "kernel.pid_max allows about 100"},
+		{host.capacity, limits("999999", "0"), Failed, "user.max_user_namespaces"},
+		{host.fuse, nil, Limited, "modprobe fuse"},
+	} {
+		files := fstest.MapFS{}
+		for i := 0; i < len(c.files); i += 2 {
+			files[c.files[i]] = &fstest.MapFile{Data: []byte(c.files[i+1])}
+		}
+		if f := c.check(host{files}); f.Status != c.status || !strings.Contains(f.Detail+f.Remedy, c.says) {
+			t.Errorf("with %q: %+v, want %s and %q", c.files, f, c.status, c.says)
+		}
+	}
+}
