@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"math"
 	"slices"
 	"time"
@@ -30,3 +31,13 @@ func (s Samples) Percentile(p float64) float64 {
 
 // Median is the 50th percentile.
 func (s Samples) Median() float64 { return s.Percentile(50) }
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

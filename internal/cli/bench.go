@@ -7,6 +7,7 @@ func newBench() *cobra.Command {
 		Use:   "bench",
 		Short: "Measure dsec on this machine, beside its peers",
 	}
+	cmd.AddCommand(newBenchLifecycle(), newBenchDensity(), newBenchQoS())
 	cmd.AddCommand(newBenchImages(), newBenchLayers(), newBenchNames(), newBenchChaos())
 	return cmd
 }

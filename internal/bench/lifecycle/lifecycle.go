@@ -1,0 +1,228 @@
+// Package lifecycle measures what a container costs through dsec's API, beside OCI runtimes that are
+// run directly.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/bench"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+// Parts are what the benchmark measures, in order. Memory comes first, while the kernel has nothing
+// left to free.
+var Parts = []string{"memory", "serial", "parallel", "exec", "idle-exec"}
+
+// Options size a run.
+type Options struct {
+	// Count is how many lifecycles or commands run in a row.
+	Count int
+	// Rounds is how many times dsec and crun each have a turn of that length.
+	Rounds int
+	Parts  []string
+}
+
+const (
+	// runcShare shortens runc's turns: it is slow, and no target depends on it.
+	runcShare = 5
+	// rest lets one side's work in the background end before the other's turn.
+	rest = time.Second
+)
+
+// side is one way to run containers.
+type side interface {
+	// once makes a container, runs /bin/true in it and removes it.
+	once(ctx context.Context) error
+	// hold makes a container that stays until the side is closed, and returns what runs /bin/true in it.
+	hold(ctx context.Context) (exec func(context.Context) error, err error)
+}
+
+// contender is a side and the length of its turns.
+type contender struct {
+	side
+	name  string
+	count int
+}
+
+type run struct {
+	Options
+	api    api
+	sides  [3]contender // dsec, crun, runc
+	report bench.Report
+}
+
+// Run runs the benchmark.
+func Run(ctx context.Context, env bench.Env, options Options) (_ *bench.Report, err error) {
+	if options.Count < 1 || options.Rounds < 1 {
+		return nil, fault.InvalidArgument.Errorf("--count and --rounds must be at least 1")
+	}
+	for _, part := range options.Parts {
+		if !slices.Contains(Parts, part) {
+			return nil, fault.InvalidArgument.Errorf("--parts: %q is none of %s", part, strings.Join(Parts, ", "))
+		}
+	}
+	server, err := env.StartWithBase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
+	peers, err := openPeers(ctx, env)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, peers.close()) }()
+	r := &run{Options: options, api: api{server.Client}}
+	r.sides = [3]contender{
+		{r.api, "dsec", r.Count}, {peers.crun, "crun", r.Count}, {peers.runc, "runc", max(r.Count/runcShare, 1)},
+	}
+	for _, c := range r.sides {
+		if err := c.once(ctx); err != nil { // fills the caches
+			return nil, err
+		}
+	}
+	for i, measure := range []func(context.Context) error{r.memory, r.serial, r.parallel, r.exec, r.idleExec} {
+		if slices.Contains(options.Parts, Parts[i]) {
+			env.Sayf("measuring %s", Parts[i])
+			if err := measure(ctx); err != nil {
+				return nil, fmt.Errorf("%s: %w", Parts[i], err)
+			}
+		}
+	}
+	r.report.Notef("%d turns of %d in a row; runc's are %d. Times are medians. The peers are %s and %s.",
+		r.Rounds, r.Count, r.sides[2].count, peers.crun.version, peers.runc.version)
+	r.report.Notef("The peers have the same files and limits, but no user namespace, seccomp filter, overlay, log or API.")
+	return &r.report, nil
+}
+
+// byTurns collects each side's samples, one turn at a time.
+func (r *run) byTurns(ctx context.Context, turn func(i int) (bench.Samples, error)) (all [3]bench.Samples, _ error) {
+	for range r.Rounds {
+		for i := range r.sides {
+			samples, err := bench.Steady(func() (bench.Samples, error) {
+				if err := bench.Sleep(ctx, rest); err != nil {
+					return nil, err
+				}
+				return turn(i)
+			})
+			if err != nil {
+				return all, err
+			}
+			all[i] = append(all[i], samples...)
+		}
+	}
+	return all, nil
+}
+
+func inARow(ctx context.Context, count int, do func(context.Context) error) (samples bench.Samples, err error) {
+	for i := 0; i < count && err == nil; i++ {
+		err = samples.Time(func() error { return do(ctx) })
+	}
+	return samples, err
+}
+
+func (r *run) compare(what string, times [3]bench.Samples, limit float64) {
+	for i, c := range r.sides {
+		r.report.Add(what+": "+c.name, times[i].Median(), "ms")
+	}
+	r.report.Add(what+": dsec, p99", times[0].Percentile(99), "ms")
+	r.report.AtMost(what+": dsec / crun", times[0].Median()/times[1].Median(), "x", limit)
+}
+
+func (r *run) serial(ctx context.Context) error {
+	times, err := r.byTurns(ctx, func(i int) (bench.Samples, error) { return inARow(ctx, r.sides[i].count, r.sides[i].once) })
+	r.compare("create, exec, destroy", times, 0.5)
+	return err
+}
+
+func (r *run) parallel(ctx context.Context) error {
+	const width = 4
+	turns, err := r.byTurns(ctx, func(i int) (turn bench.Samples, err error) {
+		err = turn.Time(func() error {
+			return bench.Parallel(ctx, r.sides[i].count, width, func(ctx context.Context, _ int) error { return r.sides[i].once(ctx) })
+		})
+		return turn, err
+	})
+	var rates [3]float64
+	for i, c := range r.sides {
+		var total time.Duration
+		for _, turn := range turns[i] {
+			total += turn
+		}
+		rates[i] = float64(c.count*r.Rounds) / total.Seconds()
+		r.report.Add("four at a time: "+c.name, rates[i], "/s")
+	}
+	r.report.AtLeast("four at a time: dsec / crun", rates[0]/rates[1], "x", 1.2)
+	return err
+}
+
+func (r *run) holdOneEach(ctx context.Context) (execs [3]func(context.Context) error, err error) {
+	for i, c := range r.sides {
+		if execs[i], err = c.hold(ctx); err != nil {
+			break
+		}
+	}
+	return execs, err
+}
+
+func (r *run) exec(ctx context.Context) error {
+	execs, err := r.holdOneEach(ctx)
+	if err != nil {
+		return err
+	}
+	times, err := r.byTurns(ctx, func(i int) (bench.Samples, error) { return inARow(ctx, r.sides[i].count, execs[i]) })
+	r.compare("exec", times, 0.25)
+	return err
+}
+
+// idleExec shows the costs that a tight loop hides, such as waiting for an RCU grace period.
+func (r *run) idleExec(ctx context.Context) error {
+	execs, err := r.holdOneEach(ctx)
+	if err != nil {
+		return err
+	}
+	var times [3]bench.Samples
+	for n := range r.Count {
+		for i, c := range r.sides {
+			if n%(r.Count/c.count) != 0 {
+				continue
+			}
+			if err := bench.Sleep(ctx, 100*time.Millisecond); err != nil {
+				return err
+			}
+			if err := times[i].Time(func() error { return execs[i](ctx) }); err != nil {
+				return err
+			}
+		}
+	}
+	r.compare("exec after 100 ms idle", times, 0.25)
+	return nil
+}
+
+// memory measures the whole machine, so that no kernel object or process of the node is left out.
+func (r *run) memory(ctx context.Context) error {
+	const settle = 3 * time.Second
+	if err := bench.Sleep(ctx, settle); err != nil {
+		return err
+	}
+	before := bench.MemoryHeld()
+	for range r.Count {
+		exec, err := r.api.hold(ctx)
+		if err == nil {
+			err = exec(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := bench.Sleep(ctx, settle); err != nil {
+		return err
+	}
+	r.report.AtMost("memory of an idle sandbox", float64(bench.MemoryHeld()-before)/float64(r.Count)/(1<<20), "MiB", 1.5)
+	_, err := r.api.client.Job(heldJob).Destroy(ctx)
+	return err
+}
