@@ -31,11 +31,13 @@ type Config struct {
 	TempDir string
 	// Image finds the image that FROM names.
 	Image func(ctx context.Context, reference string) (*image.Manifest, error)
-	// Run runs a step in a new sandbox. If the command succeeds, it also returns the changes as a layer.
-	Run func(ctx context.Context, run Run, output io.Writer) (*dsecv1.Result, digest.Digest, error)
+	Run   Runner
 	// Dial connects to HOST:PORT for ADD, if the grants allow it.
 	Dial func(ctx context.Context, grants []string, address string) (net.Conn, error)
 }
+
+// A Runner runs a step in a new sandbox. If the command succeeds, it also returns the changes as a layer.
+type Runner func(ctx context.Context, run Run, output io.Writer) (*dsecv1.Result, digest.Digest, error)
 
 // Run is one RUN step.
 type Run struct {

@@ -59,4 +59,3 @@ func (c *copier) linked(it item, node *stack.Node) item {
 	}
 	return it
 }
-

@@ -12,6 +12,7 @@ import (
 const (
 	grantInternet = "internet" // every public address
 	grantAudit    = "audit"    // nothing, but attempts are reported
+	grantGateway  = "gateway"  // dsec's own API
 
 	maxGrants = 1024
 )

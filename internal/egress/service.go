@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"net"
+	"path"
 	"strconv"
 	"strings"
 
@@ -12,12 +13,13 @@ import (
 // A Service is a destination that the operator has named. It is the only way for a sandbox to reach
 // the node or a private address. Several may share a name, and are then granted together.
 type Service struct {
-	Name string
-	asks pattern
-	addr string // what the node dials, if not what the sandbox asked for
+	Name    string
+	project string // if set, it ends in "/", and only that project and those beneath it see the service
+	asks    pattern
+	addr    string // what the node dials, if not what the sandbox asked for
 }
 
-// ParseService reads NAME=HOST:PORT[@ADDR:PORT].
+// ParseService reads [PROJECT/]NAME=HOST:PORT[@ADDR:PORT].
 func ParseService(text string) (Service, error) {
 	service, err := parseService(strings.TrimSpace(text))
 	if err != nil {
@@ -31,9 +33,12 @@ func parseService(text string) (Service, error) {
 	if !ok {
 		return Service{}, errors.New("want NAME=HOST:PORT or NAME=HOST:PORT@ADDR:PORT")
 	}
-	name = strings.ToLower(name)
-	if !validName(name) || strings.Contains(name, ".") || name == grantInternet || name == grantAudit {
-		return Service{}, errors.New(`a service's name has letters, digits, "-" and "_", and is not "internet" or "audit"`)
+	project, name := path.Split(strings.ToLower(name))
+	if !validName(name) || strings.Contains(name, ".") || name == grantInternet || name == grantAudit || name == grantGateway {
+		return Service{}, errors.New(`a service's name has letters, digits, "-" and "_", and is not "internet", "audit" or "gateway"`)
+	}
+	if project != "" && (!strings.HasPrefix(project, "root/") || path.Clean(project)+"/" != project) {
+		return Service{}, errors.New("a project is given by its full name, as in root/team/NAME")
 	}
 	asked, addr, redirected := strings.Cut(rest, "@")
 	asks, err := parsePattern(asked)
@@ -55,7 +60,7 @@ func parseService(text string) (Service, error) {
 			return Service{}, err
 		}
 	}
-	return Service{Name: name, asks: asks, addr: addr}, nil
+	return Service{Name: name, project: project, asks: asks, addr: addr}, nil
 }
 
 func (s Service) route(d destination) route {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
 	"github.com/dsec-sandbox/dsec/internal/cluster"
+	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/gateway/library"
 	"github.com/dsec-sandbox/dsec/internal/iam"
@@ -35,6 +36,8 @@ type Config struct {
 	// Fleet is completed with its defaults and the log.
 	Fleet        fleet.Config
 	LogRetention time.Duration
+	// Services are what a build's ADD may be granted.
+	Services egress.Services
 	// NoTLS lets nodes on other hosts join without TLS.
 	NoTLS bool
 	// Interceptors surround each call, outside the check of its token.
@@ -82,6 +85,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 	g.server = connect.NewServer(append(config.Interceptors, rpc.Errors, g.guard)...)
 	g.client = inProcess(g.server)
 	dsecv1connect.RegisterImageServiceHandler(g.server, g.library)
+	dsecv1connect.RegisterBuildServiceHandler(g.server, g.library.Builds(g.runBuildStep, config.Services))
 	dsecv1connect.RegisterAdminServiceHandler(g.server, admin{g})
 	memberv1connect.RegisterJoinServiceHandler(g.server, joiner{g})
 	g.registerSandboxes()

@@ -26,9 +26,11 @@ var rules = map[string]rule{
 	api.SandboxServiceSnapshotProcedure:   {right: iam.Publish},
 	api.SandboxServicePackDiffProcedure:   {right: iam.Publish},
 	api.ProcessServiceName:                {right: iam.Run},
+	api.PortServiceName:                   {right: iam.Run},
 	api.FileServiceName:                   {right: iam.Run},
 	"dsec.v1.FunctionService":             {right: iam.Call},
 
+	api.BuildServiceName:                {right: iam.Publish},
 	api.ImageServiceName:                {right: iam.Publish},
 	api.ImageServiceListImagesProcedure: {right: iam.Read},
 	api.ImageServiceInspectProcedure:    {right: iam.Read},

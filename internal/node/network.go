@@ -60,7 +60,7 @@ func (n *Node) checkGrants(project, job string, grants []string) error {
 	if len(grants) == 0 {
 		return nil
 	}
-	if _, err := egress.ParsePolicy(grants, n.config.Services); err != nil {
+	if _, err := egress.ParsePolicy(grants, n.config.Services.Of(project)); err != nil {
 		return err
 	}
 	for _, id := range egress.PeerSandboxes(grants) {
@@ -87,7 +87,7 @@ func (s *sandbox) grant(ctx context.Context, grants []string) error {
 	if len(grants) == 0 && s.wayOut == nil {
 		return nil
 	}
-	policy, err := egress.ParsePolicy(grants, s.node.config.Services)
+	policy, err := egress.ParsePolicy(grants, s.node.config.Services.Of(s.project))
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (s *sandbox) restoreGrants(ctx context.Context) {
 	}
 	message := "the node restarted: open connections were closed, and new ones failed until now"
 	grants = slices.DeleteFunc(slices.Clone(grants), func(grant string) bool {
-		_, err := egress.ParsePolicy([]string{grant}, s.node.config.Services)
+		_, err := egress.ParsePolicy([]string{grant}, s.node.config.Services.Of(s.project))
 		if err != nil {
 			s.event(eventInterrupted, grant, "the node restarted without it: "+err.Error())
 		}

@@ -57,7 +57,7 @@ type Config struct {
 	// PausedLimit is how long a sandbox may stay paused, and how long a lost one stays listed.
 	PausedLimit time.Duration
 	// Services are the destinations that the operator has named for network grants.
-	Services []egress.Service
+	Services egress.Services
 	// Meter may be nil.
 	Meter Meter
 	Log   *slog.Logger

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dsec-sandbox/dsec/internal/density"
+	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
@@ -26,6 +27,7 @@ const (
 type ProcessOptions struct {
 	Data      string
 	Store     string
+	Services  egress.Services
 	NoTLS     bool
 	LogLevel  string
 	LogFormat string
@@ -35,6 +37,7 @@ func (o *ProcessOptions) addFlags(flags *pflag.FlagSet, data, dataUsage string) 
 	flags.SortFlags = false
 	flags.StringVar(&o.Data, "data", data, dataUsage)
 	flags.StringVar(&o.Store, "store", "", "where layers and logs are kept, the same for the whole cluster: a `folder` or s3://BUCKET[/PREFIX]")
+	flags.Var(&o.Services, "service", "a destination that sandboxes may be granted, as `[PROJECT/]NAME=HOST:PORT[@ADDR:PORT]`; may be repeated")
 	flags.BoolVar(&o.NoTLS, "no-tls", false, "allow plain HTTP between hosts")
 	flags.StringVar(&o.LogLevel, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	flags.StringVar(&o.LogFormat, "log-format", "text", "the log's `format`: text or json")

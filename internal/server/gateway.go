@@ -20,7 +20,7 @@ import (
 
 func (p *process) startGateway(ctx context.Context, o GatewayOptions, db *cluster.DB, local map[string]member.Link) (*gateway.Gateway, error) {
 	g, err := gateway.Open(ctx, gateway.Config{
-		DB: db, Store: p.store,
+		DB: db, Store: p.store, Services: p.options.Services,
 		Library:      library.Config{TempDir: p.data.scratch(), Mirror: o.RegistryMirror},
 		Fleet:        fleet.Config{Grace: o.Grace, OverflowAt: o.OverflowAt, Local: local},
 		LogRetention: o.LogRetention, NoTLS: p.options.NoTLS, Log: p.log,

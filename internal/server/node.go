@@ -65,7 +65,7 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 		Resolve: stack.NewResolver(stack.FromStore(p.store), p.data.scratch()).Resolve,
 		Labels:  o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
 		QueueLimit: o.QueueLimit, DiskFloor: o.DiskFloorMB << 20,
-		Meter: membership, Log: p.log,
+		Services: p.options.Services.WithGateway(gateway), Meter: membership, Log: p.log,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the node: %w", err)

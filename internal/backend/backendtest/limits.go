@@ -28,7 +28,9 @@ func (b *box) withMemory() (_ *box, megabytes int) {
 
 func memoryLimit(b *box) {
 	b, limit := b.withMemory()
-	use := func(megabytes int) string { return fmt.Sprintf("dd if=/dev/zero of=/dev/null count=1 iflag=fullblock bs=%dM", megabytes) }
+	use := func(megabytes int) string {
+		return fmt.Sprintf("dd if=/dev/zero of=/dev/null count=1 iflag=fullblock bs=%dM", megabytes)
+	}
 	s := b.shell(dsec.ShellOptions{})
 	s.run("kept=1")
 	b.sh(use(limit / 4))

@@ -117,7 +117,7 @@ func set(flags *pflag.FlagSet, flag *pflag.Flag, value *yaml.Node) (line int, er
 
 func repeatable(flag *pflag.Flag) bool {
 	_, slice := flag.Value.(pflag.SliceValue)
-	return slice || strings.HasPrefix(flag.Value.Type(), "stringTo")
+	return slice || flag.Value.Type() == "stringArray" || strings.HasPrefix(flag.Value.Type(), "stringTo")
 }
 
 // suggestion names a flag that differs from key in one short stretch.

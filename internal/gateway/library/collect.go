@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/build"
 	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/image"
@@ -95,6 +96,7 @@ func (r *roots) expand(ctx context.Context, e cluster.Entry, keep func(digest.Di
 func (l *Library) tidy(ctx context.Context, named *layer.Filter) error {
 	err := errors.Join(
 		image.Sweep(ctx, l.cfg.Store, named.Has),
+		build.Sweep(ctx, l.cfg.Store),
 		l.cfg.Catalog.Prune(ctx, func(e cluster.Entry) bool { return !named.Has(e.Digest) && l.gone(ctx, e) }),
 	)
 	if err == nil && l.cfg.LogRetention > 0 {

@@ -95,7 +95,11 @@ func (l *Library) resolveImage(ctx context.Context, name string) (cluster.Entry,
 	if !errors.Is(err, fault.NotFound) || !cluster.HasRegistry(name) {
 		return e, err
 	}
-	// A burst of creates shares one pull, which goes on even if the first of them gives up.
+	return l.pullOnce(ctx, name)
+}
+
+// pullOnce lets a burst of callers share one pull, which goes on even if the first of them gives up.
+func (l *Library) pullOnce(ctx context.Context, name string) (cluster.Entry, error) {
 	flight := l.firstUses.DoChan(rpc.Project(ctx)+"|"+name, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstUseLimit)
 		defer cancel()
@@ -106,7 +110,7 @@ func (l *Library) resolveImage(ctx context.Context, name string) (cluster.Entry,
 	})
 	select {
 	case <-ctx.Done():
-		return e, ctx.Err()
+		return cluster.Entry{}, ctx.Err()
 	case result := <-flight:
 		return result.Val.(cluster.Entry), result.Err
 	}
