@@ -33,16 +33,18 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "dsec",
 		Short:         "Sandboxes for training and evaluating agents",
+		Version:       versionText(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("dsec {{.Version}}\n")
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	cobra.EnableCommandSorting = false
 
 	section(root, "Sandboxes",
 		newRun(), newCreate(), newLs(), newExec(), newShell(), newCp(), newRm(),
 		newInspect(), newUpdate(), newPause(), newResume(), newFork(), newSnapshot(), newJob(),
-		newPs(), newAttach(), newKill(),
+		newPs(), newAttach(), newKill(), newForward(),
 	)
 	section(root, "Rollouts",
 		newLog(), newEvents(), newChanges(), newGrade(),

@@ -15,9 +15,11 @@ func newVersion() *cobra.Command {
 		Short: "Print this program's version",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "dsec %s (%s, %s/%s)\n",
-				version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
+			return printLines(cmd, "dsec "+versionText())
 		},
 	}
+}
+
+func versionText() string {
+	return fmt.Sprintf("%s (%s, %s/%s)", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

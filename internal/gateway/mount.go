@@ -29,6 +29,7 @@ func (g *Gateway) Mount(mux *http.ServeMux) {
 		connecthttp.WithReadMaxBytes(maxRequestBytes),
 		// Clients ask for gzip by default, and it would cost more time than a local network saves.
 		connecthttp.WithCompressMinBytes(maxRequestBytes))
+	mux.HandleFunc(portsPattern, g.servePort)
 	mux.HandleFunc("GET "+AuthorityPath, g.serveAuthority)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 }

@@ -30,6 +30,7 @@ type Client struct {
 	current  atomic.Uint32 // indexes gateways, modulo their number
 	retry    time.Duration
 	http     *http.Transport // nil if the caller brought a transport
+	duplex   *http.Transport // the same over HTTP/2, which tunnels need
 }
 
 // api is one gateway. Its method expressions, such as api.Exec, name the calls.
@@ -40,6 +41,7 @@ type api struct {
 	dsecv1connect.ImageServiceClient
 	dsecv1connect.BuildServiceClient
 	dsecv1connect.AdminServiceClient
+	ports dsecv1connect.PortServiceClient
 }
 
 func newAPI(rpc *connect.Client) api {
@@ -47,6 +49,7 @@ func newAPI(rpc *connect.Client) api {
 		SandboxServiceClient: dsecv1connect.NewSandboxServiceClient(rpc),
 		ProcessServiceClient: dsecv1connect.NewProcessServiceClient(rpc),
 		BuildServiceClient:   dsecv1connect.NewBuildServiceClient(rpc),
+		ports:                dsecv1connect.NewPortServiceClient(rpc),
 		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
 		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
 		AdminServiceClient:   dsecv1connect.NewAdminServiceClient(rpc),
@@ -83,10 +86,18 @@ func New(config Config) (*Client, error) {
 		IdleConnTimeout:     30 * time.Second,
 		DisableCompression:  true,
 	}
+	c.duplex = c.http.Clone()
+	c.duplex.Protocols = new(http.Protocols)
+	c.duplex.Protocols.SetHTTP2(true)
+	c.duplex.Protocols.SetUnencryptedHTTP2(true)
 	for _, url := range urls {
-		transport := connecthttp.NewTransport(bearer{c.http, "Bearer " + config.Token, config.Project}, url,
-			connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(maxReplyBytes))
-		c.gateways = append(c.gateways, newAPI(connect.NewClient(transport)))
+		over := func(transport *http.Transport) *connect.Client {
+			return connect.NewClient(connecthttp.NewTransport(bearer{transport, "Bearer " + config.Token, config.Project}, url,
+				connecthttp.WithCompressors(), connecthttp.WithReadMaxBytes(maxReplyBytes)))
+		}
+		gateway := newAPI(over(c.http))
+		gateway.ports = dsecv1connect.NewPortServiceClient(over(c.duplex))
+		c.gateways = append(c.gateways, gateway)
 	}
 	c.current.Store(mathrand.Uint32N(uint32(len(urls)))) // spreads clients over the gateways
 	return c, nil
@@ -96,6 +107,7 @@ func New(config Config) (*Client, error) {
 func (c *Client) Close() {
 	if c.http != nil {
 		c.http.CloseIdleConnections()
+		c.duplex.CloseIdleConnections()
 	}
 }
 
