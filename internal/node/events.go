@@ -55,6 +55,9 @@ func (s *sandbox) event(kind, subject, message string) {
 }
 
 func (v sandboxService) Events(ctx context.Context, req *dsecv1.EventsRequest) (*dsecv1.EventsResponse, error) {
+	if s, err := v.n.find(ctx, req.GetSandboxId()); err == nil {
+		s.noteRefusals(ctx)
+	}
 	res := new(dsecv1.EventsResponse)
 	return res, v.n.readLog(ctx, &dsecv1.TrajectoryRequest{SandboxId: req.GetSandboxId()}, func(entry *dsecv1.Entry) error {
 		if event := entry.GetEvent(); event != nil {

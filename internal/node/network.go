@@ -143,6 +143,31 @@ func (s *sandbox) restoreGrants(ctx context.Context) {
 	s.event(eventInterrupted, time.Now().UTC().Format(time.RFC3339Nano), message)
 }
 
+// noteRefusals tells of attempts by a sandbox that has no grant, and so no proxy to see them. The
+// kernel counts them for free, though it does not keep where they were headed.
+func (s *sandbox) noteRefusals(ctx context.Context) {
+	if len(s.spec().GetNetwork()) > 0 || s.ctx.Err() != nil {
+		return
+	}
+	network, err := s.instance.Network(ctx)
+	if err != nil {
+		return
+	}
+	defer network.Close()
+	counted, ok := network.(interface{ Refusals() (int64, int64, error) })
+	if !ok {
+		return
+	}
+	const message = `the sandbox has no network; with the grant "audit", events say what it asked for`
+	connections, datagrams, _ := counted.Refusals() // both are 0 if it has just ended
+	if connections > 0 {
+		s.event(string(egress.ConnectionRefused), "*", message)
+	}
+	if datagrams > 0 {
+		s.event(string(egress.LookupRefused), "*", message)
+	}
+}
+
 // dialPeer neither wakes the peer nor keeps it from idling, or two sandboxes could keep each other
 // alive after their trainer has gone.
 func (s *sandbox) dialPeer(ctx context.Context, to egress.Peer) (net.Conn, error) {
