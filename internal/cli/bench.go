@@ -8,6 +8,6 @@ func newBench() *cobra.Command {
 		Short: "Measure dsec on this machine, beside its peers",
 	}
 	cmd.AddCommand(newBenchLifecycle(), newBenchDensity(), newBenchQoS())
-	cmd.AddCommand(newBenchImages(), newBenchLayers(), newBenchNames(), newBenchChaos())
+	cmd.AddCommand(newBenchImages(), newBenchLayers(), newBenchNames(), newBenchNetwork(), newBenchChaos())
 	return cmd
 }
