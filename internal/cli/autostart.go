@@ -66,6 +66,9 @@ func startLocalServer(cmd *cobra.Command) error {
 	}
 	defer log.Close()
 	server := exec.Command(self, "serve", "--data", dir)
+	if _, err := os.Stat(defaultConfig); err == nil { // which --data alone would leave unread
+		server.Args = append(server.Args, "--config", defaultConfig)
+	}
 	server.Dir, server.Stdout, server.Stderr = "/", log, log
 	server.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := server.Start(); err != nil {
