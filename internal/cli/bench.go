@@ -7,7 +7,17 @@ func newBench() *cobra.Command {
 		Use:   "bench",
 		Short: "Measure dsec on this machine, beside its peers",
 	}
-	cmd.AddCommand(newBenchLifecycle(), newBenchDensity(), newBenchQoS())
-	cmd.AddCommand(newBenchImages(), newBenchLayers(), newBenchNames(), newBenchNetwork(), newBenchChaos())
+	cmd.AddCommand(
+		newBenchLifecycle(),
+		newBenchDensity(),
+		newBenchQoS(),
+		newBenchImages(),
+		newBenchLayers(),
+		newBenchNames(),
+		newBenchNetwork(),
+		newBenchChaos(),
+		newBenchAdopt(),
+		newBenchSoak(),
+	)
 	return cmd
 }

@@ -1,0 +1,78 @@
+// Package soak runs mixed work for a long time, and looks for growth in what the server holds.
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/bench"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const (
+	rounds = 30
+	width  = 4
+	// mostGrowth leaves room for the garbage collector's swings.
+	mostGrowth = 1.1
+)
+
+// Run does rate pieces of work a second for about this long. The pace is fixed, so that every round
+// writes as much log as the one before.
+func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64) (_ *bench.Report, err error) {
+	each := int(rate * length.Seconds() / rounds)
+	if each < len(works) {
+		return nil, fault.InvalidArgument.Errorf("%v at %v a second is too short for %d rounds of %d kinds of work",
+			length, rate, rounds, len(works))
+	}
+	retention := length / 10
+	server, err := env.StartWithBase(ctx, "--log-retention", retention.String())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
+
+	began := time.Now()
+	var readings []reading
+	for round := range rounds {
+		start := time.Now()
+		err := bench.Parallel(ctx, each, width, func(ctx context.Context, i int) error {
+			time.Sleep(time.Until(start.Add(time.Duration(float64(i) / rate * float64(time.Second)))))
+			work := works[i%len(works)]
+			if err := work.do(ctx, server.Client, fmt.Sprint(round, "-", i)); err != nil {
+				return fmt.Errorf("%s, in round %d: %w", work.name, round+1, err)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		time.Sleep(time.Second) // Destroyed sandboxes are cleared away in the background.
+		readings = append(readings, read(server))
+		env.Sayf("round %d of %d: %v", round+1, rounds, readings[round])
+	}
+
+	report := new(bench.Report)
+	report.Add("length", time.Since(began).Minutes(), "min")
+	report.Add("pieces of work", float64(rounds*each), "")
+	for i, gauge := range gauges {
+		middle, last := median(readings[rounds/3:2*rounds/3], i), median(readings[2*rounds/3:], i)
+		report.Add(gauge.name+", middle third", middle, gauge.unit)
+		report.Add(gauge.name+", last third", last, gauge.unit)
+		report.AtMost(gauge.name+", last / middle", last/middle, "x", mostGrowth)
+	}
+	report.Notef("Figures are medians of readings between rounds, over the server and all that it started.")
+	report.Notef("The first third fills the caches. Logs were kept for %v.", retention)
+	return report, nil
+}
+
+func median(readings []reading, gauge int) float64 {
+	var values []float64
+	for _, r := range readings {
+		values = append(values, r[gauge])
+	}
+	slices.Sort(values)
+	return values[len(values)/2]
+}
