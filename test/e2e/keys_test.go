@@ -48,14 +48,14 @@ func TestKeyedCommandRunsOnce(t *testing.T) {
 	}
 	for name, run := range map[string]func(context.Context, dsec.Command) (*dsec.Result, error){"exec": box.Exec, "run": shell.Run} {
 		command := dsec.Command{Key: name, Script: strings.ReplaceAll(
-			"echo x >>/F; until [ -e /F.go ]; do sleep 0.02; done; wc -l </F; echo $RANDOM$RANDOM >&2; (exit 3)", "F", name)}
+			"echo x >>/F; until [ -e /F.go ]; do sleep 0.02; done; wc -l </F; echo $RANDOM$RANDOM >&2; (exit 3)", "F", "tmp/"+name)}
 
 		// The first caller leaves while the command runs, and the second joins it.
 		leaving, leave := context.WithCancel(ctx)
 		go func() { _, _ = run(leaving, command) }()
-		awaitFile(t, box, "/"+name)
+		awaitFile(t, box, "/tmp/"+name)
 		leave()
-		go func() { _ = box.Write(ctx, "/"+name+".go", nil) }()
+		go func() { _ = box.Write(ctx, "/tmp/"+name+".go", nil) }()
 		joined := got(run(ctx, command))(t)
 		repeated := got(run(ctx, command))(t)
 		if string(joined.Stdout) != "1\n" || joined.ExitCode != 3 || repeated.Text() != joined.Text() || repeated.Duration != joined.Duration {
