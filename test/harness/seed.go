@@ -22,6 +22,9 @@ func seededData(t testing.TB) string {
 	if testenv.InLab() {
 		return testenv.Asset(t, "seed") // made on the host, since hashing is very slow under emulation
 	}
+	if dir := os.Getenv("DSEC_TEST_SEED"); dir != "" {
+		return dir
+	}
 	seed.Lock()
 	defer seed.Unlock()
 	if seed.dir == "" {
