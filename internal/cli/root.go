@@ -47,7 +47,7 @@ func newRoot() *cobra.Command {
 		newPs(), newAttach(), newKill(), newForward(),
 	)
 	section(root, "Rollouts",
-		newLog(), newEvents(), newChanges(), newGrade(),
+		newTop(), newLog(), newEvents(), newChanges(), newGrade(),
 	)
 	section(root, "Environments",
 		newImage(), newLayer(),

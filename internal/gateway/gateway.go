@@ -88,6 +88,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 	dsecv1connect.RegisterBuildServiceHandler(g.server, g.library.Builds(g.runBuildStep, config.Services))
 	dsecv1connect.RegisterAdminServiceHandler(g.server, admin{g})
 	memberv1connect.RegisterJoinServiceHandler(g.server, joiner{g})
+	dsecv1connect.RegisterMonitorServiceHandler(g.server, monitor{g})
 	g.registerSandboxes()
 	g.registerChanges()
 

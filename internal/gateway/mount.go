@@ -31,6 +31,7 @@ func (g *Gateway) Mount(mux *http.ServeMux) {
 		connecthttp.WithCompressMinBytes(maxRequestBytes))
 	mux.HandleFunc(portsPattern, g.servePort)
 	mux.HandleFunc("GET "+AuthorityPath, g.serveAuthority)
+	mux.HandleFunc("GET /readyz", g.serveReadiness)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 }
 

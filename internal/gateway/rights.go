@@ -25,6 +25,7 @@ var rules = map[string]rule{
 	api.SandboxServiceUsageProcedure:      {right: iam.Read},
 	api.SandboxServiceSnapshotProcedure:   {right: iam.Publish},
 	api.SandboxServicePackDiffProcedure:   {right: iam.Publish},
+	api.MonitorServiceName:                {right: iam.Read},
 	api.ProcessServiceName:                {right: iam.Run},
 	api.PortServiceName:                   {right: iam.Run},
 	api.FileServiceName:                   {right: iam.Run},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/quota"
+	"github.com/dsec-sandbox/dsec/internal/requestid"
 	"github.com/dsec-sandbox/dsec/internal/rpc"
 )
 
@@ -90,6 +91,7 @@ func (r *remote) Do(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	request.Header.Set("Authorization", "Bearer "+r.endpoint.Secret)
 	request.Header.Set(projectHeader, rpc.Project(ctx))
+	request.Header.Set(requestid.Header, requestid.Of(ctx))
 	if slices := quota.Slices(ctx); len(slices) > 0 {
 		encoded, err := json.Marshal(slices)
 		if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/gateway"
 	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 	"github.com/dsec-sandbox/dsec/internal/node"
+	"github.com/dsec-sandbox/dsec/internal/requestid"
 )
 
 // Defaults of the flags.
@@ -58,7 +59,7 @@ func (o *ProcessOptions) logger() (*slog.Logger, error) {
 	default:
 		return nil, fault.InvalidArgument.Errorf("--log-format is %q: use text or json", o.LogFormat)
 	}
-	slog.SetDefault(slog.New(handler))
+	slog.SetDefault(slog.New(requestid.Logged(handler)))
 	return slog.Default(), nil
 }
 

@@ -3,12 +3,16 @@ package server
 import (
 	"net/http"
 
+	"github.com/dsec-sandbox/dsec/internal/console"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
+	"github.com/dsec-sandbox/dsec/internal/metrics"
 )
 
 // doors puts the API and the other front doors on one port. Each checks its callers' tokens itself.
 func (p *process) doors(_ GatewayOptions, g *gateway.Gateway) (http.Handler, error) {
 	mux := http.NewServeMux()
+	console.Mount(mux)
+	metrics.Mount(mux, g, p.calls)
 	g.Mount(mux) // last, once g.Server has all its services
 	return mux, nil
 }

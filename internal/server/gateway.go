@@ -16,11 +16,14 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/gateway"
 	"github.com/dsec-sandbox/dsec/internal/gateway/library"
 	"github.com/dsec-sandbox/dsec/internal/member"
+	"github.com/dsec-sandbox/dsec/internal/metrics"
 )
 
 func (p *process) startGateway(ctx context.Context, o GatewayOptions, db *cluster.DB, local map[string]member.Link) (*gateway.Gateway, error) {
+	p.calls = metrics.NewCalls(p.log)
 	g, err := gateway.Open(ctx, gateway.Config{
 		DB: db, Store: p.store, Services: p.options.Services,
+		Interceptors: []connect.ServerInterceptor{p.calls.Intercept},
 		Library:      library.Config{TempDir: p.data.scratch(), Mirror: o.RegistryMirror},
 		Fleet:        fleet.Config{Grace: o.Grace, OverflowAt: o.OverflowAt, Local: local},
 		LogRetention: o.LogRetention, NoTLS: p.options.NoTLS, Log: p.log,

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/requestid"
 )
 
 const (
@@ -49,7 +51,7 @@ func (p *process) listen(flag, address string, last *int) (*net.TCPListener, err
 func (p *process) serveHTTP(l net.Listener, handler http.Handler) {
 	p.background(func(ctx context.Context) error {
 		server := &http.Server{
-			Handler:           handler,
+			Handler:           requestid.Assign(handler),
 			BaseContext:       func(net.Listener) context.Context { return ctx },
 			ReadHeaderTimeout: headerTimeout,
 			IdleTimeout:       idleTimeout,

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/dsec-sandbox/dsec/internal/metrics"
 	"github.com/dsec-sandbox/dsec/internal/store"
 )
 
@@ -22,6 +23,7 @@ type process struct {
 	log     *slog.Logger
 	data    *dataDir
 	store   store.Store
+	calls   *metrics.Calls // nil on a node
 
 	undo   []func()
 	failed chan error // the first part to fail ends the process

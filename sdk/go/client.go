@@ -39,6 +39,7 @@ type api struct {
 	dsecv1connect.ProcessServiceClient
 	dsecv1connect.FileServiceClient
 	dsecv1connect.ImageServiceClient
+	dsecv1connect.MonitorServiceClient
 	dsecv1connect.BuildServiceClient
 	dsecv1connect.AdminServiceClient
 	ports dsecv1connect.PortServiceClient
@@ -50,6 +51,7 @@ func newAPI(rpc *connect.Client) api {
 		ProcessServiceClient: dsecv1connect.NewProcessServiceClient(rpc),
 		BuildServiceClient:   dsecv1connect.NewBuildServiceClient(rpc),
 		ports:                dsecv1connect.NewPortServiceClient(rpc),
+		MonitorServiceClient: dsecv1connect.NewMonitorServiceClient(rpc),
 		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
 		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
 		AdminServiceClient:   dsecv1connect.NewAdminServiceClient(rpc),

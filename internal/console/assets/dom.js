@@ -1,0 +1,75 @@
+// Building pages. Strings only ever become text nodes, so nothing that a sandbox wrote is markup.
+
+// visible shows control characters as their pictures, and names those that reorder text.
+export function visible(text) {
+  return text
+    .replace(/\r\n/g, "\n")
+    .replace(/[\0-\x08\x0b-\x1f]/g, (c) => String.fromCharCode(0x2400 + c.charCodeAt(0)))
+    .replace(/[\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+// h("td.number", {title: "x"}, "text", child) makes an element. The properties may be left out.
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  if (children[0]?.constructor === Object) Object.assign(element, children.shift());
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  const shown = children.flat(2).filter((child) => child || child === 0);
+  element.replaceChildren(...shown.map((child) => (child instanceof Node ? child : visible(String(child)))));
+  return element;
+}
+
+// table takes columns as {title: cell(row)}. A title that starts with "#" is that of numbers.
+export function table(columns, rows, empty) {
+  if (!rows?.length) return h("p.quiet", empty);
+  const cells = (tag, content) =>
+    h("tr", Object.entries(columns).map(([title, cell]) => h(title[0] === "#" ? `${tag}.number` : tag, content(title, cell))));
+  return h("div.scroll", h("table",
+    h("thead", cells("th", (title) => title.replace("#", ""))),
+    h("tbody", rows.map((row) => cells("td", (_, cell) => cell(row))))));
+}
+
+export function link(text, page, parameters) {
+  return h("a", { href: `#/${page}?${new URLSearchParams(parameters)}` }, text);
+}
+
+const tones = { running: "good", up: "good", paused: "warn", lost: "bad", down: "bad" };
+
+export const badge = (text, tone = tones[text] ?? "plain") => h(`span.badge.${tone}`, text);
+
+export function outcome({ outcome: how, exitCode = 0 }) {
+  return how && badge(how === "exited" ? `exit ${exitCode}` : how, how === "exited" && exitCode === 0 ? "good" : "bad");
+}
+
+export const pairs = (map = {}) => Object.entries(map).map(([name, value]) => `${name}=${value}`).join(" ");
+
+export function problem(error) {
+  if (error?.name === "AbortError") return;
+  if (error?.code === "unauthenticated") dispatchEvent(new Event("signed-out"));
+  fill(document.getElementById("problem"), error?.message).hidden = !error;
+}
+
+// every calls refresh now and again until the signal ends the page, and rests while the tab is hidden.
+export async function every(seconds, signal, refresh) {
+  for (let failed = false, first = true; !signal.aborted; first = false) {
+    try {
+      if (first || !document.hidden) await refresh();
+      if (failed) problem(null);
+      failed = false;
+    } catch (error) {
+      problem(error);
+      failed = true;
+    }
+    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+  }
+}
+
+// update redraws only for new data, so that a selection or a click is not lost to a refresh.
+export function update(element, data, draw) {
+  const state = JSON.stringify(data);
+  if (element.drawn !== state) fill(element, draw(data)).drawn = state;
+}

@@ -1,0 +1,22 @@
+// Figures as text. JSON carries 64-bit numbers as strings, and leaves out those that are zero.
+
+const short = (n) => String(Number(n.toPrecision(3)));
+
+export const count = (n = 0) => Number(n).toLocaleString("en", { maximumFractionDigits: 1 });
+
+export function bytes(n = 0) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, n)) / 10));
+  return `${short(n / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function seconds(s = 0) {
+  if (s < 1) return `${short(s * 1000)} ms`;
+  if (s < 120) return `${short(s)} s`;
+  return s < 7200 ? `${short(s / 60)} min` : `${short(s / 3600)} h`;
+}
+
+export const time = (stamp) => new Date(stamp).toLocaleString("sv");
+
+export const decode = (base64 = "") => Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
+
+export const text = (data) => new TextDecoder().decode(data);

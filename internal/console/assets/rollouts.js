@@ -1,0 +1,61 @@
+// The list of sandboxes. The nodes filter it, so a page costs the same however many there are.
+
+import { call } from "./api.js";
+import { badge, every, h, link, outcome, pairs, problem, table, update } from "./dom.js";
+import * as format from "./format.js";
+
+const [pageSize, mostRows] = [200, 5000];
+
+const columns = {
+  Sandbox: ({ id, project }) => link(h("code", id), "sandbox", { id, project }),
+  State: (row) => badge(row.state),
+  Result: (row) => [outcome(row), row.outcome && h("span.quiet", row.graded ? " grade" : " last command")],
+  Job: ({ job, project }) => job && link(job, "job", { project, name: job }),
+  Labels: (row) => h("span.clip", pairs(row.labels)),
+  "#Commands": (row) => format.count(row.commands),
+  "#Events": (row) => format.count(row.events),
+  Created: (row) => format.time(row.createdAt),
+};
+
+export function rolloutsPage(filter, signal) {
+  return [h("h1", "Sandboxes"), rolloutList(filter, {}, signal)];
+}
+
+export function rolloutList(filter, scope, signal) {
+  const search = h("input", { type: "search", value: filter.search ?? "", placeholder: "Id, job, image or label=value", ariaLabel: "Search" });
+  const state = h("select", { ariaLabel: "State" }, h("option", { value: "" }, "Any state"),
+    ["running", "paused", "lost", "destroyed"].map((name) => h("option", { selected: name === filter.state }, name)));
+  const failed = h("input", { type: "checkbox", checked: Boolean(filter.failed) });
+  const list = h("div", { id: "rollouts" });
+  let [limit, latest] = [pageSize, 0];
+
+  async function refresh() {
+    const turn = ++latest;
+    const request = { ...scope, search: search.value, state: state.value, failed: failed.checked, limit };
+    const reply = await call("MonitorService/ListRollouts", request, { signal });
+    if (turn !== latest) return;
+    update(list, reply, ({ rollouts = [], matches = 0 }) => [
+      table(columns, rollouts, "No sandbox matches."),
+      matches > 0 && h("p.quiet", `${format.count(rollouts.length)} of ${format.count(matches)} `,
+        rollouts.length < Math.min(matches, mostRows) && h("button", { onclick: showMore }, "Show more")),
+    ]);
+  }
+  function showMore() {
+    limit *= 2;
+    refresh().catch(problem);
+  }
+  // The filter goes in the address, so that Back and a shared link return to it.
+  function changed() {
+    const [page, query] = location.hash.split("?");
+    const parameters = new URLSearchParams(query);
+    for (const [name, value] of Object.entries({ search: search.value, state: state.value, failed: failed.checked && "1" })) {
+      if (value) parameters.set(name, value);
+      else parameters.delete(name);
+    }
+    history.replaceState(null, "", `${page}?${parameters}`);
+    limit = pageSize;
+    refresh().catch(problem);
+  }
+  every(3, signal, refresh);
+  return h("section", h("div.filters", { oninput: changed }, search, state, h("label", failed, " Failed only")), list);
+}
