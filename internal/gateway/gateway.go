@@ -79,7 +79,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 		return nil, err
 	}
 	config.Library.Catalog, config.Library.Store, config.Library.Client = g.catalog, config.Store, g.Client
-	config.Library.InUse, config.Library.LogRetention = g.layersInUse, config.LogRetention
+	config.Library.InUse = g.layersInUse
 	g.library = library.New(config.Library)
 
 	g.server = connect.NewServer(append(config.Interceptors, rpc.Errors, g.guard)...)

@@ -17,7 +17,6 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/image"
 	"github.com/dsec-sandbox/dsec/internal/layer"
-	"github.com/dsec-sandbox/dsec/internal/trajectory"
 )
 
 const (
@@ -27,7 +26,7 @@ const (
 	maxExpanded   = 1 << 20 // manifests remembered between walks, at under 40 bytes each
 )
 
-// Collect removes what no name and no sandbox uses, in every project, and expired trajectories.
+// Collect removes what no name and no sandbox uses, in every project.
 func (l *Library) Collect(ctx context.Context, req *dsecv1.CollectRequest) (*dsecv1.CollectResponse, error) {
 	if l.cfg.InUse == nil {
 		return nil, fault.Unsupported.Errorf("this server cannot tell which layers are in use")
@@ -94,15 +93,11 @@ func (r *roots) expand(ctx context.Context, e cluster.Entry, keep func(digest.Di
 
 // tidy removes what is left over once layers have gone.
 func (l *Library) tidy(ctx context.Context, named *layer.Filter) error {
-	err := errors.Join(
+	return errors.Join(
 		image.Sweep(ctx, l.cfg.Store, named.Has),
 		build.Sweep(ctx, l.cfg.Store),
 		l.cfg.Catalog.Prune(ctx, func(e cluster.Entry) bool { return !named.Has(e.Digest) && l.gone(ctx, e) }),
 	)
-	if err == nil && l.cfg.LogRetention > 0 {
-		err = trajectory.Expire(ctx, l.cfg.Store, time.Now().Add(-l.cfg.LogRetention))
-	}
-	return err
 }
 
 // gone reports whether a part of e is surely missing from the store.

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect/v2"
 	"github.com/opencontainers/go-digest"
@@ -44,8 +43,6 @@ type Config struct {
 	// InUse calls keep for each layer of each sandbox on each node. It must fail if a node that may
 	// still have sandboxes cannot be asked. Without it, nothing is collected.
 	InUse func(ctx context.Context, keep func(digest.Digest)) error
-	// LogRetention is how long Collect keeps the trajectories of ended sandboxes. Zero is for ever.
-	LogRetention time.Duration
 }
 
 // Library implements dsecv1connect.ImageServiceHandler.
