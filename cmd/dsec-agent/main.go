@@ -43,5 +43,12 @@ func serveContainer() error {
 	if err != nil {
 		return err
 	}
+	stage, err := host.Stage()
+	if stage != nil && err == nil {
+		err = server.ServeFunctions(stage)
+	}
+	if err != nil {
+		return err
+	}
 	return server.Serve(listener)
 }

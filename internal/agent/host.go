@@ -23,6 +23,8 @@ type Command struct {
 	Files []uintptr
 	// Terminal makes Files[0] the controlling terminal.
 	Terminal bool
+	// Scene, if set, has the namespaces to start in. Only the host of a Stage is given one.
+	Scene *Scene
 }
 
 // Group is a command and all its descendants, whatever they do to their session or parent.

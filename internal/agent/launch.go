@@ -94,6 +94,11 @@ func (s *Server) spawn(cmd *Command, user *account.User, std *stdio) (*child, er
 		defer syscall.Close(dir)
 		cmd.Dir = "/proc/self/fd/" + strconv.Itoa(dir)
 	}
+	return s.start(cmd)
+}
+
+// start says whose fault it is if cmd does not start.
+func (s *Server) start(cmd *Command) (*child, error) {
 	c, err := children.spawn(s.host, cmd)
 	errno, bare := err.(syscall.Errno) //nolint:errorlint // Host says that only a bare errno is the command's
 	if !bare {

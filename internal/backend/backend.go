@@ -48,6 +48,9 @@ type Spec struct {
 	Hide    []string
 	// Workdir is made if the layers lack it.
 	Workdir string
+	// Functions asks for a worker of package fncall, whose agent runs functions and no commands.
+	// Only containers can be that.
+	Functions bool
 	// OnLimit tells the trainer that the sandbox ran into a limit, such as "disk_mb".
 	OnLimit func(limit, message string)
 }

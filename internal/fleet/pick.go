@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"slices"
+
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/placement"
 )
@@ -9,13 +11,14 @@ import (
 const callStep = 1.0 / 64
 
 // Pick chooses the node for a stateless call, by its load and the calls that it has from this
-// gateway. The caller calls done when the call has ended.
-func (f *Fleet) Pick(backend string) (n *Node, done func(), err error) {
+// gateway, leaving out the nodes to avoid. The caller calls done when the call has ended.
+func (f *Fleet) Pick(backend string, avoid ...string) (n *Node, done func(), err error) {
 	d := &demand{request: placement.Request{Backend: backend, OverflowAt: f.config.OverflowAt}}
 	nodes := f.Nodes()
 	views := viewAll(nodes, d)
 	for i, n := range nodes {
 		views[i].InFlight, views[i].Step = int(n.calling.Load()), callStep
+		views[i].Healthy = views[i].Healthy && !slices.Contains(avoid, n.ID)
 	}
 	chosen := placement.Place(views, d.request, 1, random)
 	if len(chosen) == 0 {

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect/v2"
 
 	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall/language"
 	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
@@ -38,6 +39,8 @@ type Config struct {
 	LogRetention time.Duration
 	// Services are what a build's ADD may be granted.
 	Services egress.Services
+	// Languages are those of function calls.
+	Languages language.Set
 	// NoTLS lets nodes on other hosts join without TLS.
 	NoTLS bool
 	// Interceptors surround each call, outside the check of its token.
@@ -87,6 +90,7 @@ func Open(ctx context.Context, config Config) (_ *Gateway, err error) {
 	dsecv1connect.RegisterImageServiceHandler(g.server, g.library)
 	dsecv1connect.RegisterBuildServiceHandler(g.server, g.library.Builds(g.runBuildStep, config.Services))
 	dsecv1connect.RegisterAdminServiceHandler(g.server, admin{g})
+	dsecv1connect.RegisterFunctionServiceHandler(g.server, functions{g})
 	memberv1connect.RegisterJoinServiceHandler(g.server, joiner{g})
 	dsecv1connect.RegisterMonitorServiceHandler(g.server, monitor{g})
 	g.registerSandboxes()

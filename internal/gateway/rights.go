@@ -29,7 +29,7 @@ var rules = map[string]rule{
 	api.ProcessServiceName:                {right: iam.Run},
 	api.PortServiceName:                   {right: iam.Run},
 	api.FileServiceName:                   {right: iam.Run},
-	"dsec.v1.FunctionService":             {right: iam.Call},
+	api.FunctionServiceName:               {right: iam.Call},
 
 	api.BuildServiceName:                {right: iam.Publish},
 	api.ImageServiceName:                {right: iam.Publish},

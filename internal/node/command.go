@@ -12,10 +12,9 @@ import (
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/agent/client"
 	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 )
-
-var outcomes = map[wire.Outcome]string{wire.Exited: "exited", wire.TimedOut: "timeout", wire.OOM: "oom", wire.Signaled: "signaled"}
 
 func (v processService) Exec(ctx context.Context, req *dsecv1.ExecRequest) (*dsecv1.ExecResponse, error) {
 	result, err := v.n.exec(ctx, req.GetSandboxId(), &dsecv1.CommandStarted{Command: req.GetCommand(), Key: req.GetKey()})
@@ -100,7 +99,7 @@ func (s *sandbox) runCommand(a *attempt, id string, started *dsecv1.CommandStart
 	if a.again || command.Shell != "" || record != s.current() {
 		began = time.Time{}
 	}
-	ended := fromWire(result)
+	ended := backend.Describe(result)
 	s.node.counters.countCommand(record.GetSandbox(), began, ended)
 	return &dsecv1.Entry{Kind: &dsecv1.Entry_Result{Result: ended}}, nil
 }
@@ -136,17 +135,4 @@ func (s *sandbox) surroundings(command *dsecv1.Command) (env []string, dir, user
 
 func terminalSize(size *dsecv1.TerminalSize) wire.Size {
 	return wire.Size{Rows: uint16(size.GetRows()), Cols: uint16(size.GetColumns())}
-}
-
-func fromWire(r *wire.Result) *dsecv1.Result {
-	gap := func(output wire.Output) *dsecv1.Gap {
-		if output.Dropped <= 0 {
-			return nil
-		}
-		return &dsecv1.Gap{Offset: int64(min(max(output.Head, 0), len(output.Data))), Size: output.Dropped}
-	}
-	return &dsecv1.Result{
-		ExitCode: int32(r.ExitCode), Outcome: outcomes[r.Outcome], Duration: r.Duration.Seconds(), ShellRestarted: r.ShellRestarted,
-		Stdout: r.Stdout.Data, Stderr: r.Stderr.Data, Truncated: r.Truncated(), StdoutGap: gap(r.Stdout), StderrGap: gap(r.Stderr),
-	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
 	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fault"
@@ -73,6 +74,7 @@ type GatewayOptions struct {
 	OverflowAt      float64
 	LogRetention    time.Duration
 	RegistryMirror  string
+	Languages       string
 }
 
 func (o *GatewayOptions) addFlags(flags *pflag.FlagSet) {
@@ -83,6 +85,7 @@ func (o *GatewayOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.TLSNames, "tls-name", nil, "a further host `name` or address by which clients reach this gateway")
 	flags.DurationVar(&o.Grace, "node-grace", fleet.DefaultGrace, "how long a node may be silent before its sandboxes are lost")
 	flags.Float64Var(&o.OverflowAt, "overflow-at", fleet.DefaultOverflowAt, "the mean `load` of the other nodes above which overflow nodes take work")
+	flags.StringVar(&o.Languages, "languages", "", "a YAML `file` that adds to or changes the languages of function calls")
 	flags.DurationVar(&o.LogRetention, "log-retention", gateway.DefaultLogRetention, "how long the trajectories of ended sandboxes are kept")
 	flags.StringVar(&o.RegistryMirror, "registry-mirror", "", "a registry to ask in place of Docker Hub, as `HOST[:PORT][/PREFIX]`")
 }
@@ -109,6 +112,7 @@ type NodeOptions struct {
 	QueueLimit   time.Duration
 	DiskFloorMB  int64
 	MergePages   bool
+	CallSlots    int
 	PausedLimit  time.Duration
 	Cache        cache.Flags
 }
@@ -124,6 +128,7 @@ func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
 	flags.DurationVar(&o.QueueLimit, "queue-limit", density.DefaultQueueLimit, "how long a create may wait for its turn, or for memory, before it is refused")
 	flags.Int64Var(&o.DiskFloorMB, "disk-floor-mb", 0, "the free disk below which creates are refused and writers are ended (default: 5% of the disk, at most 4096)")
 	flags.BoolVar(&o.MergePages, "merge-pages", false, "let the kernel's KSM share identical pages between containers")
+	flags.IntVar(&o.CallSlots, "call-slots", fncall.DefaultSlots(), "how many function calls this node runs at once")
 	flags.DurationVar(&o.PausedLimit, "paused-limit", node.DefaultPausedLimit, "how long a sandbox may stay paused before it is destroyed")
 	o.Cache.AddFlags(flags)
 }
@@ -133,6 +138,7 @@ func (o *NodeOptions) check() error {
 		require(o.MaxSandboxes > 0 && o.MaxSandboxes <= 1_000_000, "--max-sandboxes must be from 1 to 1000000"),
 		require(o.QueueLimit > 0, "--queue-limit must be more than 0"),
 		require(o.DiskFloorMB >= 0 && o.DiskFloorMB <= 1<<30, "--disk-floor-mb must be from 0 to 1073741824"),
+		require(o.CallSlots > 0 && o.CallSlots <= 4096, "--call-slots must be from 1 to 4096"),
 		require(o.PausedLimit > 0, "--paused-limit must be more than 0"),
 	)
 }

@@ -3,6 +3,8 @@ package server
 import (
 	"net/http"
 
+	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/compat/runcode"
 	"github.com/dsec-sandbox/dsec/internal/console"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
 	"github.com/dsec-sandbox/dsec/internal/metrics"
@@ -13,6 +15,7 @@ func (p *process) doors(_ GatewayOptions, g *gateway.Gateway) (http.Handler, err
 	mux := http.NewServeMux()
 	console.Mount(mux)
 	metrics.Mount(mux, g, p.calls)
+	runcode.Mount(mux, runcode.Config{Authenticate: g.Authenticate, Functions: dsecv1connect.NewFunctionServiceClient(g.Client())})
 	g.Mount(mux) // last, once g.Server has all its services
 	return mux, nil
 }

@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
 
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall/language"
 	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/fleet"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
@@ -20,9 +21,13 @@ import (
 )
 
 func (p *process) startGateway(ctx context.Context, o GatewayOptions, db *cluster.DB, local map[string]member.Link) (*gateway.Gateway, error) {
+	languages, err := language.Load(o.Languages)
+	if err != nil {
+		return nil, fmt.Errorf("--languages: %w", err)
+	}
 	p.calls = metrics.NewCalls(p.log)
 	g, err := gateway.Open(ctx, gateway.Config{
-		DB: db, Store: p.store, Services: p.options.Services,
+		DB: db, Store: p.store, Services: p.options.Services, Languages: languages,
 		Interceptors: []connect.ServerInterceptor{p.calls.Intercept},
 		Library:      library.Config{TempDir: p.data.scratch(), Mirror: o.RegistryMirror},
 		Fleet:        fleet.Config{Grace: o.Grace, OverflowAt: o.OverflowAt, Local: local},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/backend/container"
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
 	"github.com/dsec-sandbox/dsec/internal/ids"
 	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 	"github.com/dsec-sandbox/dsec/internal/layer/stack"
@@ -60,9 +61,10 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 		return nil, err
 	}
 	p.closeOnStop("the claims", membership.Close)
+	resolver := stack.NewResolver(stack.FromStore(p.store), p.data.scratch())
 	n, err := node.Open(ctx, node.Config{
 		ID: who.ID, Dir: p.data.path, Backends: backends, Store: p.store,
-		Resolve: stack.NewResolver(stack.FromStore(p.store), p.data.scratch()).Resolve,
+		Resolve: resolver.Resolve,
 		Labels:  o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
 		QueueLimit: o.QueueLimit, DiskFloor: o.DiskFloorMB << 20,
 		Services: p.options.Services.WithGateway(gateway), Meter: membership, Log: p.log,
@@ -71,9 +73,12 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 		return nil, fmt.Errorf("start the node: %w", err)
 	}
 	p.onStop(n.Close)
+	functions := fncall.New(fncall.Config{Node: who.ID, Containers: backends["container"], Resolve: resolver.Resolve, Slots: o.CallSlots, Log: p.log})
+	p.onStop(functions.Close)
 
 	server := connect.NewServer(rpc.Errors)
 	n.Register(server)
+	functions.Register(server)
 	membership.Register(server)
 	hostname, _ := os.Hostname() // only for people to read
 	return &runningNode{server: server, join: &memberv1.JoinRequest{

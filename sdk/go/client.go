@@ -38,6 +38,7 @@ type api struct {
 	dsecv1connect.SandboxServiceClient
 	dsecv1connect.ProcessServiceClient
 	dsecv1connect.FileServiceClient
+	dsecv1connect.FunctionServiceClient
 	dsecv1connect.ImageServiceClient
 	dsecv1connect.MonitorServiceClient
 	dsecv1connect.BuildServiceClient
@@ -47,14 +48,15 @@ type api struct {
 
 func newAPI(rpc *connect.Client) api {
 	return api{
-		SandboxServiceClient: dsecv1connect.NewSandboxServiceClient(rpc),
-		ProcessServiceClient: dsecv1connect.NewProcessServiceClient(rpc),
-		BuildServiceClient:   dsecv1connect.NewBuildServiceClient(rpc),
-		ports:                dsecv1connect.NewPortServiceClient(rpc),
-		MonitorServiceClient: dsecv1connect.NewMonitorServiceClient(rpc),
-		FileServiceClient:    dsecv1connect.NewFileServiceClient(rpc),
-		ImageServiceClient:   dsecv1connect.NewImageServiceClient(rpc),
-		AdminServiceClient:   dsecv1connect.NewAdminServiceClient(rpc),
+		SandboxServiceClient:  dsecv1connect.NewSandboxServiceClient(rpc),
+		ProcessServiceClient:  dsecv1connect.NewProcessServiceClient(rpc),
+		BuildServiceClient:    dsecv1connect.NewBuildServiceClient(rpc),
+		ports:                 dsecv1connect.NewPortServiceClient(rpc),
+		MonitorServiceClient:  dsecv1connect.NewMonitorServiceClient(rpc),
+		FileServiceClient:     dsecv1connect.NewFileServiceClient(rpc),
+		ImageServiceClient:    dsecv1connect.NewImageServiceClient(rpc),
+		AdminServiceClient:    dsecv1connect.NewAdminServiceClient(rpc),
+		FunctionServiceClient: dsecv1connect.NewFunctionServiceClient(rpc),
 	}
 }
 

@@ -35,6 +35,7 @@ const (
 	OpReadTar    Op = 27 // Path -> FileInfo, bytes... nothing
 	OpWriteTar   Op = 28 // Write, bytes... -> nothing
 	OpWatch      Op = 29 // Tree -> FileInfo, Event...
+	OpFunction   Op = 40 // Function -> Returned
 
 	// OpBackend is the first of the numbers that a backend may give to calls of its own.
 	OpBackend Op = 128

@@ -14,6 +14,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/seccomp"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
 )
@@ -29,6 +30,7 @@ var oomScores = map[cgroup.Class]int{cgroup.BestEffort: 900, cgroup.Latency: 300
 type blank struct {
 	dir    string
 	class  cgroup.Class
+	worker bool // it will run functions
 	group  *cgroup.Group
 	quotas *upper.Quotas
 	agent  *process   // nil if it never started, or was not found again
@@ -45,7 +47,17 @@ func (b *Backend) blankNamed(class cgroup.Class, name string) *blank {
 }
 
 func (b *Backend) newBlank(ctx context.Context, class cgroup.Class) (*blank, error) {
+	return b.makeBlank(ctx, b.blankNamed(class, randomName()))
+}
+
+// newWorker makes a blank for functions. Those are long-lived, so they have no pool.
+func (b *Backend) newWorker(ctx context.Context, class cgroup.Class) (*blank, error) {
 	k := b.blankNamed(class, randomName())
+	k.worker = true
+	return b.makeBlank(ctx, k)
+}
+
+func (b *Backend) makeBlank(ctx context.Context, k *blank) (*blank, error) {
 	if err := b.prepare(ctx, k); err != nil {
 		b.discard(k)
 		return nil, err
@@ -73,6 +85,11 @@ func (b *Backend) prepare(ctx context.Context, k *blank) error {
 		Filter: b.filter, MergePages: b.config.MergePages, OwnCore: k.class == cgroup.Latency,
 	}}
 	var err error
+	if p.Functions = k.worker; k.worker {
+		if p.Filter, err = seccomp.Filter("setns"); err != nil {
+			return err
+		}
+	}
 	if p.Listener, err = link.Listen(k.socket(), unix.SOCK_STREAM); err != nil {
 		return err
 	}

@@ -64,7 +64,11 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 	if spec.Latency {
 		class = cgroup.Latency
 	}
-	k, err := b.pool.take(ctx, class)
+	take := b.pool.take
+	if spec.Functions {
+		take = b.newWorker
+	}
+	k, err := take(ctx, class)
 	if err != nil {
 		return nil, err
 	}

@@ -43,12 +43,14 @@ type Options struct {
 	MergePages bool
 	// OwnCore keeps other sandboxes off a core's sibling threads, where the kernel can.
 	OwnCore bool
+	// Functions prepares the container to run functions and no commands. See Host.Stage.
+	Functions bool
 }
 
 // Message encodes p.
 func (p Preparation) Message() link.Message {
 	return link.Message{
-		Fields: []string{string(p.Filter), strconv.FormatBool(p.MergePages), strconv.FormatBool(p.OwnCore)},
+		Fields: []string{string(p.Filter), strconv.FormatBool(p.MergePages), strconv.FormatBool(p.OwnCore), strconv.FormatBool(p.Functions)},
 		Files:  append([]*os.File{p.Listener}, p.Cgroups...),
 	}
 }
@@ -94,7 +96,7 @@ func Enter() (host *Host, listener int, err error) {
 var ErrAbandoned = errors.New("the blank was abandoned")
 
 func prepare(m link.Message) (*Host, int, error) {
-	if len(m.Fields) != 3 || len(m.Files) < 3 {
+	if len(m.Fields) != 4 || len(m.Files) < 3 {
 		return nil, -1, errors.New("dsec and dsec-agent are of different versions")
 	}
 	for _, step := range []func() error{shield, configure, stage} {
@@ -113,7 +115,7 @@ func prepare(m link.Message) (*Host, int, error) {
 			return nil, -1, os.NewSyscallError("dup", err)
 		}
 	}
-	options := Options{Filter: []byte(m.Fields[0]), MergePages: m.Fields[1] == "true", OwnCore: m.Fields[2] == "true"}
+	options := Options{Filter: []byte(m.Fields[0]), MergePages: m.Fields[1] == "true", OwnCore: m.Fields[2] == "true", Functions: m.Fields[3] == "true"}
 	host, err := NewHost(options, kept[1], kept[2], m.Files[3:])
 	return host, kept[0], err
 }

@@ -22,6 +22,9 @@ type Host struct {
 	oomFile  int // has a line "oom_kill N" for the whole sandbox
 	started  int
 
+	functions bool
+	home      []int // the namespaces to return to from a function's
+
 	mu        sync.Mutex // guards lingering
 	lingering []string   // closed groups that still had processes, the longest unchecked first
 }
@@ -33,7 +36,7 @@ func NewHost(options Options, cgroup, oomFile int, tasks []*os.File) (*Host, err
 	if err != nil {
 		return nil, err
 	}
-	return &Host{spawning: spawning, cgroup: cgroup, oomFile: oomFile}, nil
+	return &Host{spawning: spawning, cgroup: cgroup, oomFile: oomFile, functions: options.Functions}, nil
 }
 
 // NewUnconfinedHost is like NewHost, but its commands have all the rights of this process. It is for
@@ -68,9 +71,11 @@ func (h *Host) Start(cmd *agent.Command) (int, agent.Group, error) {
 		CgroupFD:    dir,
 	}}
 	var pid int
-	if err := h.spawning.Do(func() (err error) {
-		pid, err = syscall.ForkExec(cmd.Path, cmd.Argv, attr)
-		return err
+	if err := h.spawning.Do(func() error {
+		return inScene(cmd.Scene, h.home, func() (err error) {
+			pid, err = syscall.ForkExec(cmd.Path, cmd.Argv, attr)
+			return err
+		})
 	}); err != nil {
 		g.Close()
 		return 0, nil, err

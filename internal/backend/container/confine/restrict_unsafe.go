@@ -14,8 +14,12 @@ const commandCapabilities = 1<<unix.CAP_AUDIT_WRITE | 1<<unix.CAP_CHOWN | 1<<uni
 	1<<unix.CAP_NET_RAW | 1<<unix.CAP_SETFCAP | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP |
 	1<<unix.CAP_SETUID | 1<<unix.CAP_SYS_CHROOT
 
+// functionCapabilities let a warm runtime put its child in a scene, make it nobody, and end it. A
+// function's own code has none. The filter allows setns, and no other call that CAP_SYS_ADMIN unlocks.
+const functionCapabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_KILL
+
 // restrict gives the calling thread, and so all that it starts, the restrictions of a command.
-// It does not set no_new_privs, which would break sudo.
+// Only functions get no_new_privs, which breaks sudo.
 func restrict(options Options, tasks []*os.File) error {
 	const defaultTimerSlack = 50_000 // nanoseconds; the agent's other threads have more
 	if err := unix.Prctl(unix.PR_SET_TIMERSLACK, defaultTimerSlack, 0, 0, 0); err != nil {
@@ -30,8 +34,16 @@ func restrict(options Options, tasks []*os.File) error {
 		// This fails where the kernel lacks core scheduling, or the CPU has no sibling threads.
 		_ = unix.Prctl(unix.PR_SCHED_CORE, unix.PR_SCHED_CORE_CREATE, 0, unix.PR_SCHED_CORE_SCOPE_THREAD, 0)
 	}
+	capabilities := uint32(commandCapabilities)
+	if options.Functions {
+		capabilities = functionCapabilities
+		// Only a thread with a root folder of its own may change its mount namespace.
+		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)); err != nil {
+			return os.NewSyscallError("prepare for functions", err)
+		}
+	}
 	// The filter comes first, since loading it takes a capability that is then dropped.
-	if err := errors.Join(loadFilter(options.Filter), dropCapabilities()); err != nil {
+	if err := errors.Join(loadFilter(options.Filter), dropCapabilities(capabilities)); err != nil {
 		return err
 	}
 	for _, file := range tasks {
@@ -57,9 +69,9 @@ func loadFilter(filter []byte) error {
 	return nil
 }
 
-func dropCapabilities() error {
+func dropCapabilities(keep uint32) error {
 	for capability := range 64 {
-		if uint64(commandCapabilities)&(1<<capability) != 0 {
+		if uint64(keep)&(1<<capability) != 0 {
 			continue
 		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0)
@@ -70,6 +82,6 @@ func dropCapabilities() error {
 			return os.NewSyscallError("drop a capability", err)
 		}
 	}
-	sets := [2]unix.CapUserData{{Effective: commandCapabilities, Permitted: commandCapabilities}}
+	sets := [2]unix.CapUserData{{Effective: keep, Permitted: keep}}
 	return os.NewSyscallError("capset", unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]))
 }

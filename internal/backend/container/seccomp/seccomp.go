@@ -34,8 +34,9 @@ var abis = map[string][]*arch.Info{
 }
 
 // Filter returns the filter for this machine, as an array of the kernel's struct sock_filter.
-func Filter() ([]byte, error) {
-	program, err := compile()
+// It also allows the calls that are named.
+func Filter(also ...string) ([]byte, error) {
+	program, err := compile(also...)
 	if err != nil {
 		return nil, fmt.Errorf("compile the seccomp policy: %w", err)
 	}
@@ -73,10 +74,13 @@ func loadPolicy() (policy, error) {
 	return allowed, nil
 }
 
-func compile() ([]bpf.Instruction, error) {
+func compile(also ...string) ([]bpf.Instruction, error) {
 	allowed, err := loadPolicy()
 	if err != nil {
 		return nil, err
+	}
+	for _, name := range also {
+		allowed[name] = nil
 	}
 	if abis[runtime.GOARCH] == nil {
 		return nil, fmt.Errorf("no system call table for %s", runtime.GOARCH)

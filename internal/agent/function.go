@@ -1,0 +1,210 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/account"
+	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+// nobody is who a function's code runs as.
+var nobody = &account.User{Name: "nobody", UID: 65534, GID: 65534, Home: wire.FunctionTmp}
+
+// worker runs functions, one at a time. It is PID 1 of a container that runs nothing else.
+type worker struct {
+	server *Server
+	stage  Stage
+	// turn holds a token while no function runs. Its taker owns the fields below.
+	turn   chan struct{}
+	next   *Scene  // made while the worker is idle
+	python *zygote // nil until the first warm run, and after it was killed
+	cold   bool    // Python would not start warm
+}
+
+// ServeFunctions makes the server answer wire.OpFunction. Call it before serving.
+func (s *Server) ServeFunctions(stage Stage) error {
+	if os.Getpid() != 1 {
+		return errors.New("only PID 1 of a container may run functions, since it kills all other processes")
+	}
+	w := &worker{server: s, stage: stage, turn: make(chan struct{}, 1)}
+	w.turn <- struct{}{}
+	s.Handle(wire.OpFunction, w.handle)
+	return nil
+}
+
+func (w *worker) handle(c *Call) (wire.Message, error) {
+	var f wire.Function
+	if err := c.Request(&f); err != nil {
+		return nil, err
+	}
+	if len(f.Argv) == 0 {
+		return nil, fault.InvalidArgument.Errorf("the function has no command")
+	}
+	<-w.turn
+	defer func() { go w.reset(f.Space) }()
+
+	f.Env = environment(f.Env, wire.FunctionDir, nobody, false)
+	for _, program := range f.Needs {
+		if _, err := findProgram(program, f.Env, "/"); errors.As(err, new(*cannotRun)) {
+			return nil, fault.Unsupported.Errorf("%s%s", wire.MissingProgram, program)
+		}
+	}
+	var returned wire.Returned
+	var err error
+	if f.Warm && w.python == nil && !w.cold {
+		if w.python, err = w.startZygote(&f, c.Done()); err != nil {
+			w.cold, returned.Warning = true, "Python will start cold: "+err.Error()
+		}
+	}
+	if w.next == nil {
+		if w.next, err = w.stage.NewScene(f.Space); err != nil {
+			return nil, err
+		}
+	}
+	if err := w.next.put(f.Files); err != nil {
+		return nil, err
+	}
+	if returned.Result, err = w.run(&f, c.Done()); err != nil {
+		return nil, err
+	}
+	returned.Files, returned.FilesLeftOut = w.next.fetch(f.Fetch)
+	return &returned, nil
+}
+
+// reset replaces the scene after the reply has gone, and then ends the turn.
+func (w *worker) reset(space int64) {
+	if w.next != nil {
+		w.next.Close()
+	}
+	w.next, _ = w.stage.NewScene(space) // the next run tries again, and reports a failure
+	w.turn <- struct{}{}
+}
+
+// running is a function's process.
+type running struct {
+	exited <-chan syscall.WaitStatus
+	group  Group
+	// earlierKills is the group's count of OOM kills at the start.
+	earlierKills uint64
+}
+
+// run returns once none of the function's processes is left.
+func (w *worker) run(f *wire.Function, canceled <-chan struct{}) (result wire.Result, err error) {
+	var std stdio
+	defer std.closeOurs()
+	warm := f.Warm && w.python != nil && !w.python.isShadowedBy(f.Files)
+	var r running
+	if err = std.openForFunction(f.Stdin); err == nil && warm {
+		r, err = w.python.fork(w.next, &std)
+	} else if err == nil {
+		r, err = w.exec(f, &std)
+	}
+	std.closeTheirs()
+	if cannot, ok := errors.AsType[*cannotRun](err); ok {
+		return wire.Result{Outcome: wire.Exited, ExitCode: cannot.exitCode(), Stderr: wire.Output{Data: []byte(cannot.Error() + "\n")}}, nil
+	} else if err != nil {
+		return result, err
+	}
+	began := time.Now()
+	stdout, stderr := capture(std.out[0]), capture(std.out[1])
+	result, err = w.await(r, f.Timeout, canceled)
+	result.Duration = time.Since(began)
+	if !warm {
+		defer r.group.Close()
+	}
+	if !warm || err != nil || result.Outcome == wire.TimedOut || !w.python.awaitClean() {
+		err = errors.Join(err, w.killAll())
+	}
+	result.Stdout, result.Stderr = stdout(), stderr()
+	return result, err
+}
+
+func (w *worker) exec(f *wire.Function, std *stdio) (running, error) {
+	path, err := findProgram(f.Argv[0], f.Env, wire.FunctionDir)
+	if err != nil {
+		return running{}, err
+	}
+	c, err := w.server.start(&Command{
+		Path: path, Argv: f.Argv, Env: f.Env, Dir: wire.FunctionDir,
+		UID: nobody.UID, GID: nobody.GID, Files: std.files, Scene: w.next,
+	})
+	if err != nil {
+		return running{}, err
+	}
+	return running{exited: c.exited, group: c.group}, nil
+}
+
+// await extends the limit by the time that the function has waited for a CPU, so that a busy machine
+// causes no timeout. The function could bring that wait about itself, so it gets at most twice its limit.
+func (w *worker) await(r running, limit time.Duration, canceled <-chan struct{}) (wire.Result, error) {
+	const leastExtension = 10 * time.Millisecond
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	for granted := time.Duration(0); ; {
+		select {
+		case status, ok := <-r.exited:
+			if ok {
+				return resultOf(status, r.group, r.earlierKills), nil
+			}
+			if result := checkOOM(killedBy(syscall.SIGKILL, wire.Signaled), r.group, r.earlierKills); result.Outcome == wire.OOM {
+				return result, nil // the kernel chose the zygote
+			}
+			return wire.Result{}, w.python.failure
+		case <-canceled:
+			return wire.Result{}, errCanceled
+		case <-timer.C:
+		}
+		more := min(w.longestCPUWait(), limit) - granted
+		if more < leastExtension && len(r.exited) == 0 {
+			return killedBy(syscall.SIGKILL, wire.TimedOut), nil
+		}
+		granted += more
+		timer.Reset(more)
+	}
+}
+
+// longestCPUWait is the most that any thread of the function has been ready to run, and not running.
+func (w *worker) longestCPUWait() (longest time.Duration) {
+	files, _ := filepath.Glob("/proc/[0-9]*/task/*/schedstat")
+	for _, file := range files {
+		if pid, _ := strconv.Atoi(strings.Split(file, "/")[2]); pid == 1 || w.python != nil && pid == w.python.pid {
+			continue
+		}
+		var ran, waited time.Duration
+		text, _ := os.ReadFile(file) // the thread may have ended
+		_, _ = fmt.Sscan(string(text), &ran, &waited)
+		longest = max(longest, waited)
+	}
+	return longest
+}
+
+// killAll ends and reaps every other process of the container, the zygote too.
+func (w *worker) killAll() error {
+	if w.python != nil {
+		defer w.python.close()
+		w.python = nil
+	}
+	deadline := time.Now().Add(killPatience)
+	for wait := 200 * time.Microsecond; hasChildren(); wait = min(2*wait, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the function's processes did not end in %s", killPatience)
+		}
+		_ = syscall.Kill(-1, syscall.SIGKILL)
+		time.Sleep(wait)
+	}
+	return nil
+}
+
+func hasChildren() bool {
+	return !errors.Is(unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD)
+}

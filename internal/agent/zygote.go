@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"bytes"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+)
+
+//go:embed zygote.py
+var zygoteSource []byte
+
+const (
+	// zygotePatience bounds the imports, whose files may have to come from the store.
+	zygotePatience = 2 * time.Minute
+	// cleanPatience is how long the zygote gets to end what a function left, in competition with it.
+	cleanPatience = time.Second
+)
+
+// zygote is a Python that has imported modules, and forks for each function. zygote.py has the protocol.
+type zygote struct {
+	*child
+	control *os.File
+	modules []string // the top-level names that it has imported
+	failure error    // set before a fork's channel is closed
+}
+
+func (w *worker) startZygote(f *wire.Function, canceled <-chan struct{}) (_ *zygote, err error) {
+	const folder = "warm"
+	scene, err := w.stage.NewScene(f.Space)
+	if err != nil {
+		return nil, err
+	}
+	defer scene.Close()
+	if err := scene.put([]wire.File{{Path: folder + "/sitecustomize.py", Data: zygoteSource}}); err != nil {
+		return nil, err
+	}
+	program, err := findProgram(f.Argv[0], f.Env, wire.FunctionDir)
+	if err != nil {
+		return nil, err
+	}
+	search := "PYTHONPATH=" + path.Join(wire.FunctionTmp, folder)
+	env := slices.Clone(f.Env)
+	if i := slices.IndexFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "PYTHONPATH=") }); i >= 0 {
+		search += ":" + strings.TrimPrefix(env[i], "PYTHONPATH=")
+		env = slices.Delete(env, i, i+1)
+	}
+
+	// Python looks at its standard streams as it starts, so they are of the kind that a function gets.
+	var std stdio
+	defer std.closeOurs()
+	z := new(zygote)
+	if err = std.openForFunction(nil); err == nil {
+		z.control, err = std.controlSocket()
+	}
+	if err == nil {
+		z.child, err = w.server.start(&Command{
+			Path: program, Argv: f.Argv, Env: append(env, search, "DSEC_PRELOAD="+strings.Join(f.Preload, " ")),
+			Dir: wire.FunctionDir, Files: std.files, Scene: scene,
+		})
+	}
+	std.closeTheirs()
+	if err != nil {
+		_ = z.control.Close()
+		return nil, err
+	}
+	stdout, stderr := capture(std.out[0]), capture(std.out[1])
+	if err = z.awaitReady(canceled); err != nil {
+		w.python = z
+		err = errors.Join(err, w.killAll())
+	}
+	stdout()
+	if said := bytes.TrimSpace(stderr().Data); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, said[max(0, len(said)-500):])
+	}
+	return z, nil
+}
+
+func (std *stdio) controlSocket() (*os.File, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	std.pass(ends[1])
+	return polled(ends[0])
+}
+
+func (z *zygote) awaitReady(canceled <-chan struct{}) error {
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		select {
+		case <-canceled:
+			children.signal(z.child, syscall.SIGKILL)
+		case <-done:
+		}
+	}()
+	_ = z.control.SetReadDeadline(time.Now().Add(zygotePatience))
+	names, err := z.receive("ready", 64<<10)
+	z.modules = strings.Fields(names)
+	return err
+}
+
+// receive returns what follows the word that the next message must start with.
+func (z *zygote) receive(word string, size int) (string, error) {
+	buffer := make([]byte, size)
+	n, err := z.control.Read(buffer)
+	if err != nil {
+		return "", fmt.Errorf("no answer from the warm Python: %w", err)
+	}
+	got, rest, _ := strings.Cut(string(buffer[:n]), " ")
+	if got != word {
+		return "", fmt.Errorf("the warm Python failed: %s", rest)
+	}
+	return rest, nil
+}
+
+// isShadowedBy reports whether a new Python might import one of these files in place of a module
+// that the zygote already has.
+func (z *zygote) isShadowedBy(files []wire.File) bool {
+	return slices.ContainsFunc(files, func(file wire.File) bool {
+		name, _, _ := strings.Cut(strings.TrimPrefix(file.Path, path.Base(wire.FunctionDir)+"/"), "/")
+		return slices.Contains(z.modules, strings.TrimSuffix(name, ".py"))
+	})
+}
+
+// fork starts a function. If the zygote fails, the channel is closed with no status.
+func (z *zygote) fork(scene *Scene, std *stdio) (running, error) {
+	kills, err := z.group.OOMKills()
+	if err != nil {
+		return running{}, err
+	}
+	raw, err := z.control.SyscallConn()
+	if err != nil {
+		return running{}, err
+	}
+	rights := unix.UnixRights(slices.Concat(std.theirs, scene.Namespaces)...)
+	if err := errors.Join(raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), []byte{0}, rights, nil, unix.MSG_NOSIGNAL) }), err); err != nil {
+		return running{}, fmt.Errorf("the warm Python has ended: %w", err)
+	}
+	_ = z.control.SetReadDeadline(time.Time{})
+	exited := make(chan syscall.WaitStatus, 1)
+	go func() {
+		defer close(exited)
+		var text string
+		var status uint64
+		if text, z.failure = z.receive("exited", 512); z.failure == nil {
+			status, z.failure = strconv.ParseUint(text, 10, 32)
+		}
+		if z.failure == nil {
+			exited <- syscall.WaitStatus(status)
+		}
+	}()
+	return running{exited: exited, group: z.group, earlierKills: kills}, nil
+}
+
+// awaitClean reports whether the zygote is alone again.
+func (z *zygote) awaitClean() bool {
+	_ = z.control.SetReadDeadline(time.Now().Add(cleanPatience))
+	_, err := z.receive("clean", 16)
+	return err == nil
+}
+
+func (z *zygote) close() {
+	_ = z.control.Close()
+	z.group.Close()
+}

@@ -1,0 +1,61 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/agent/wire"
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall/fncallv1"
+	"github.com/dsec-sandbox/dsec/internal/backend/fncall/fncallv1/fncallv1connect"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/rpc"
+)
+
+// callTries is how many nodes a function call is offered to, while they refuse or fail.
+const callTries = 3
+
+// functions serves FunctionService.
+type functions struct{ *Gateway }
+
+func (g functions) Call(ctx context.Context, call *dsecv1.CallRequest) (*dsecv1.CallResponse, error) {
+	language, err := g.config.Languages.Find(call.GetLanguage())
+	if err := cmp.Or(err, fncall.Normalize(call)); err != nil {
+		return nil, err
+	}
+	image := cmp.Or(call.GetImage(), language.Image, "base")
+	stack, err := g.library.Stack(ctx, &dsecv1.Spec{Image: image, Layers: slices.Concat(language.Layers, call.GetLayers())})
+	if err != nil {
+		return nil, err
+	}
+	res, err := g.run(ctx, &fncallv1.RunRequest{
+		Call: call, Stack: stack, Recipe: language.Recipe(call), MaxWait: fncall.MaxWait(call, language.Compile != ""),
+	})
+	if errors.Is(err, fault.Unsupported) && strings.HasPrefix(err.Error(), wire.MissingProgram) {
+		err = language.Advise(image, err)
+	}
+	return res, err
+}
+
+func (g functions) run(ctx context.Context, req *fncallv1.RunRequest) (*dsecv1.CallResponse, error) {
+	var tried []string
+	var refusal error
+	for began, maxWait := time.Now(), req.GetMaxWait(); len(tried) < callTries && req.GetMaxWait() >= 0; {
+		n, done, err := g.fleet.Pick("container", tried...)
+		if err != nil {
+			return nil, cmp.Or(refusal, err)
+		}
+		res, err := fncallv1connect.NewRunnerServiceClient(n.Client()).Run(ctx, req)
+		done()
+		if refusal = rpc.FromConnect(err); !errors.Is(refusal, fault.Unavailable) {
+			return res, refusal
+		}
+		tried, req.MaxWait = append(tried, n.ID), maxWait-time.Since(began).Seconds()
+	}
+	return nil, refusal
+}

@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/testenv"
+	dsec "github.com/dsec-sandbox/dsec/sdk/go"
+	"github.com/dsec-sandbox/dsec/test/harness"
+)
+
+// Each hog runs on its first input and not on its second, so the second run meets the same worker.
+// Those that take memory or processes stop by themselves, in case a limit does not hold.
+func TestCallHogs(t *testing.T) {
+	s := harness.Shared(t)
+	ours, err := os.Readlink("/proc/self/ns/pid")
+	if err != nil {
+		t.Fatal(err)
+	}
+	guard := fmt.Sprintf("assert os.path.exists('only-in-a-call') and os.readlink('/proc/self/ns/pid') != %q\n", ours)
+	const prologue = `
+import ctypes, os, sys, time
+if not os.read(0, 1):
+    bytearray(b'x') * (70 << 20)
+    print([p for p in os.listdir('/proc') if p.isdigit()] == [str(os.getpid())], [os.fork() or os._exit(0) for _ in range(24)] and 'ok')
+    sys.exit()
+def forks(child):
+    for n in range(200):
+        try:
+            if os.fork() == 0: os.setsid(); child()
+        except BlockingIOError: return n
+def spin():
+    while True: pass
+`
+	for _, c := range []struct {
+		name, code string
+		outcome    dsec.Outcome
+		status     int
+		stdout     string
+	}{
+		{"endless loop", "spin()", dsec.TimedOut, 137, ""},
+		{"endless sleep", "time.sleep(99)", dsec.TimedOut, 137, ""},
+		{"stopped", "os.kill(os.getpid(), 19)", dsec.TimedOut, 137, ""},
+		{"spinning children", "forks(spin); spin()", dsec.TimedOut, 137, ""},
+		{"memory", "bytearray(b'x') * (400 << 20)", dsec.OOM, 137, ""},
+		{"memory outside the process", "f = os.memfd_create('x')\nfor _ in range(400): os.write(f, bytes(1 << 20))", dsec.OOM, 137, ""},
+		{"shared memory", "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p; ctypes.memset(c.shmat(c.shmget(0, 80 << 20, 0o1600), 0, 0), 1, 80 << 20)", dsec.Exited, 0, ""},
+		{"files", "f = os.open('big', os.O_CREAT | os.O_WRONLY)\ntry:\n    for _ in range(400): os.write(f, bytes(1 << 20))\nexcept OSError as e: print(e.strerror)", dsec.Exited, 0, "No space left on device\n"},
+		{"processes", "print(30 <= forks(lambda: time.sleep(99)) <= 32)", dsec.Exited, 0, "True\n"},
+		{"leftover spinners", "forks(spin); print('done')", dsec.Exited, 0, "done\n"},
+		{"unread input", "print('done')", dsec.Exited, 0, "done\n"},
+		{"own SIGKILL", "os.kill(os.getpid(), 9)", dsec.Signaled, 137, ""},
+		{"signals to others", guard + "for pid in -1, 1, os.getppid():\n    try: os.kill(pid, 9)\n    except OSError: pass\nprint('done')", dsec.Exited, 0, "done\n"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			warmAndCold(t, func(t *testing.T, python func(string) dsec.Function) {
+				f := python(prologue + c.code)
+				f.MemoryMB, f.MaxProcs, f.Timeout, f.Files = 128, 32, testenv.Patience(), map[string][]byte{"only-in-a-call": nil}
+				inputs := [][]byte{bytes.Repeat([]byte("x"), 1<<20), nil}
+				if c.outcome == dsec.TimedOut { // too short a limit for the second run, which a new call then makes
+					f.Timeout, inputs = 250*time.Millisecond, inputs[:1]
+				}
+				results, err := s.Client.CallMany(t.Context(), f, inputs)
+				if err != nil {
+					t.Fatal(err)
+				}
+				expectCall(t, results[0], c.outcome, c.status, c.stdout)
+				if c.outcome == dsec.TimedOut {
+					if results[0].Duration < f.Timeout {
+						t.Errorf("timed out after %v", results[0].Duration)
+					}
+					f.Timeout = testenv.Patience()
+					results = append(results, mustCall(t, s, f, ""))
+				}
+				expectCall(t, results[1], dsec.Exited, 0, "True ok\n")
+			})
+		})
+	}
+}
+
+func TestCallFloods(t *testing.T) {
+	s := harness.Shared(t)
+	// Together the results are more than one reply holds.
+	flood := dsec.Function{Language: "bash", Code: "printf head; head -c 20M /dev/zero; cat", Timeout: testenv.Patience()}
+	inputs := bytes.Fields([]byte("a b c d e"))
+	results, err := s.Client.CallMany(t.Context(), flood, inputs)
+	if err != nil || len(results) != len(inputs) {
+		t.Fatalf("%d results, %v", len(results), err)
+	}
+	for i, r := range results {
+		if !r.OK() || !r.Truncated || len(r.Stdout) != 8<<20 || !bytes.HasPrefix(r.Stdout, []byte("head")) || !bytes.HasSuffix(r.Stdout, inputs[i]) {
+			t.Errorf("run %d: %s with %d bytes, truncated %t", i, r.Outcome, len(r.Stdout), r.Truncated)
+		}
+	}
+	if r := mustCall(t, s, dsec.Function{Language: "bash", Code: "yes >&2 & yes", Timeout: 300 * time.Millisecond}, ""); r.Outcome != dsec.TimedOut {
+		t.Errorf("an endless flood ended as %s", r.Outcome)
+	}
+	expectCall(t, mustCall(t, s, dsec.Function{Language: "bash", Code: "echo ok"}, ""), dsec.Exited, 0, "ok\n")
+}
+
+func TestCallEndsWithItsCaller(t *testing.T) {
+	s := harness.Shared(t)
+	const marker = "987654321"
+	running := func() bool {
+		entries, _ := os.ReadDir("/proc")
+		for _, entry := range entries {
+			if line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); strings.Contains(string(line), marker) {
+				return true
+			}
+		}
+		return false
+	}
+	await := func(want bool) {
+		testenv.Eventually(t, func() error {
+			if running() != want {
+				return fmt.Errorf("the call's process runs: %t", !want)
+			}
+			return nil
+		})
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	go func() {
+		_, _ = s.Client.Call(ctx, dsec.Function{Language: "bash", Code: "sleep " + marker, Timeout: time.Hour}, nil)
+	}()
+	await(true)
+	cancel()
+	await(false)
+}
