@@ -26,8 +26,8 @@ func TestCallHogs(t *testing.T) {
 	const prologue = `
 import ctypes, os, sys, time
 if not os.read(0, 1):
-    bytearray(b'x') * (70 << 20)
-    print([p for p in os.listdir('/proc') if p.isdigit()] == [str(os.getpid())], [os.fork() or os._exit(0) for _ in range(24)] and 'ok')
+    bytearray(b'x') * (24 << 20)
+    print([p for p in os.listdir('/proc') if p.isdigit()] == [str(os.getpid())], [os.fork() or os._exit(0) for _ in range(10)] and 'ok')
     sys.exit()
 def forks(child):
     for n in range(200):
@@ -49,9 +49,9 @@ def spin():
 		{"spinning children", "forks(spin); spin()", dsec.TimedOut, 137, ""},
 		{"memory", "bytearray(b'x') * (400 << 20)", dsec.OOM, 137, ""},
 		{"memory outside the process", "f = os.memfd_create('x')\nfor _ in range(400): os.write(f, bytes(1 << 20))", dsec.OOM, 137, ""},
-		{"shared memory", "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p; ctypes.memset(c.shmat(c.shmget(0, 80 << 20, 0o1600), 0, 0), 1, 80 << 20)", dsec.Exited, 0, ""},
+		{"shared memory", "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p; ctypes.memset(c.shmat(c.shmget(0, 28 << 20, 0o1600), 0, 0), 1, 28 << 20)", dsec.Exited, 0, ""},
 		{"files", "f = os.open('big', os.O_CREAT | os.O_WRONLY)\ntry:\n    for _ in range(400): os.write(f, bytes(1 << 20))\nexcept OSError as e: print(e.strerror)", dsec.Exited, 0, "No space left on device\n"},
-		{"processes", "print(30 <= forks(lambda: time.sleep(99)) <= 32)", dsec.Exited, 0, "True\n"},
+		{"processes", "print(11 <= forks(lambda: time.sleep(99)) <= 12)", dsec.Exited, 0, "True\n"},
 		{"leftover spinners", "forks(spin); print('done')", dsec.Exited, 0, "done\n"},
 		{"unread input", "print('done')", dsec.Exited, 0, "done\n"},
 		{"own SIGKILL", "os.kill(os.getpid(), 9)", dsec.Signaled, 137, ""},
@@ -60,10 +60,10 @@ def spin():
 		t.Run(c.name, func(t *testing.T) {
 			warmAndCold(t, func(t *testing.T, python func(string) dsec.Function) {
 				f := python(prologue + c.code)
-				f.MemoryMB, f.MaxProcs, f.Timeout, f.Files = 128, 32, testenv.Patience(), map[string][]byte{"only-in-a-call": nil}
+				f.MemoryMB, f.MaxProcs, f.Timeout, f.Files = 48, 12, testenv.Patience(), map[string][]byte{"only-in-a-call": nil}
 				inputs := [][]byte{bytes.Repeat([]byte("x"), 1<<20), nil}
 				if c.outcome == dsec.TimedOut { // too short a limit for the second run, which a new call then makes
-					f.Timeout, inputs = 250*time.Millisecond, inputs[:1]
+					f.Timeout, inputs = 150*time.Millisecond, inputs[:1]
 				}
 				results, err := s.Client.CallMany(t.Context(), f, inputs)
 				if err != nil {
@@ -86,7 +86,7 @@ def spin():
 func TestCallFloods(t *testing.T) {
 	s := harness.Shared(t)
 	// Together the results are more than one reply holds.
-	flood := dsec.Function{Language: "bash", Code: "printf head; head -c 20M /dev/zero; cat", Timeout: testenv.Patience()}
+	flood := dsec.Function{Language: "bash", Code: "printf head; head -c 9M /dev/zero; cat", Timeout: testenv.Patience()}
 	inputs := bytes.Fields([]byte("a b c d e"))
 	results, err := s.Client.CallMany(t.Context(), flood, inputs)
 	if err != nil || len(results) != len(inputs) {

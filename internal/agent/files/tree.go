@@ -3,7 +3,6 @@ package files
 import (
 	"cmp"
 	"errors"
-	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -67,18 +66,22 @@ func Remove(s Stream, req *wire.Tree) (wire.Message, error) {
 			if name == "." || name == ".." {
 				return fault.InvalidArgument.Errorf(`"/", "." and ".." cannot be removed`)
 			}
-			if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, unix.EISDIR) {
-				return err
-			}
-			if req.Recursive {
-				w := walker{actor: a, stream: s, childrenFirst: true, visit: unlink}
-				if err := w.enter(dir, name, a.path, unix.O_NOFOLLOW, 1); err != nil {
-					return err
-				}
-			}
-			return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+			return a.remove(s, dir, name, req.Recursive)
 		})
 	})
+}
+
+func (a *actor) remove(s Stream, dir int, name string, recursive bool) error {
+	if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, unix.EISDIR) {
+		return err
+	}
+	if recursive {
+		w := walker{actor: a, stream: s, childrenFirst: true, visit: unlink}
+		if err := w.enter(dir, name, a.path, unix.O_NOFOLLOW, 1); err != nil {
+			return err
+		}
+	}
+	return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
 }
 
 func unlink(dir int, name string, info *wire.FileInfo) error {
@@ -113,32 +116,6 @@ func Mkdir(_ Stream, req *wire.Write) (wire.Message, error) {
 			}
 			made.Info, err = a.stat(fd, "", a.path)
 			return err
-		})
-	})
-}
-
-// Move renames a file or folder.
-func Move(_ Stream, req *wire.Move) (wire.Message, error) {
-	var info wire.FileInfo
-	if req.To == "" {
-		return nil, fault.InvalidArgument.Errorf("the path to move to is empty")
-	}
-	return &info, act("move", req.Path, "", func(a *actor) error {
-		to := a.resolve(req.To)
-		return a.inParent(a.path, false, func(fromDir int, fromName string) error {
-			if _, err := a.stat(fromDir, fromName, a.path); err != nil {
-				return err
-			}
-			return a.inParent(to, true, func(toDir int, toName string) error {
-				err := unix.Renameat(fromDir, fromName, toDir, toName)
-				if errors.Is(err, unix.EXDEV) {
-					return fault.InvalidArgument.Errorf("getting it to %q takes a copy, as for a folder of the image; run mv", path.Clean(to))
-				} else if err != nil {
-					return err
-				}
-				info, err = a.stat(toDir, toName, to)
-				return err
-			})
 		})
 	})
 }

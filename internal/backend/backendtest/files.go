@@ -80,8 +80,12 @@ func listStatRemove(b *box) {
 	b.refused(err, dsec.ErrNotFound, "/tree")
 
 	// A folder of the image is on another filesystem than the sandbox's changes.
+	const describe = "find . -printf '%p %M %u %g %Ts %l\\n' | sort; cat profile d/x"
+	before := b.sh("cd /usr/share/base-files; mkdir d; echo x >d/x; ln -s x d/l; mkfifo d/p; chown -hR 1:2 d; chmod 2550 d d/x; " + describe)
 	b.must(b.Move(b.ctx, "/usr/share/base-files", "/moved"))
-	b.sh("[ -f /moved/profile ] && ! [ -e /usr/share/base-files ]")
+	b.prints("! [ -e /usr/share/base-files ] && cd /moved && "+describe, before)
+	b.must(b.Move(b.ctx, "/moved/d/x", "/dev/shm/x"))
+	b.prints("! [ -e /moved/d/x ] && cat /dev/shm/x", "x")
 }
 
 func folders(b *box) {
