@@ -180,7 +180,11 @@ func (v monitorService) ListRollouts(ctx context.Context, req *dsecv1.ListRollou
 		rollouts = append(rollouts, s.rollout())
 	}
 	words := strings.Fields(strings.ToLower(req.GetSearch()))
+	wantGraders := strings.Contains(req.GetSearch(), gradesLabel)
 	rollouts = slices.DeleteFunc(rollouts, func(r *dsecv1.Rollout) bool {
+		if _, grader := r.GetLabels()[gradesLabel]; grader && !wantGraders {
+			return true // Its result is shown on the sandbox that it graded.
+		}
 		return !visible(ctx, r.GetProject()) || r.GetProject() != cmp.Or(req.GetProject(), r.GetProject()) ||
 			req.Job != nil && r.GetJob() != req.GetJob() || r.GetState() != cmp.Or(req.GetState(), r.GetState()) ||
 			req.GetFailed() && !r.GetFailed() || !mentions(r, words)

@@ -40,12 +40,12 @@ func TestFindOutWhyARolloutFailed(t *testing.T) {
 	b.screenshot("node")
 
 	b.click("Sandboxes")
-	b.shows(passed.ID, failed.ID, "task="+markup, "!Free disk")
+	b.shows(passed.ID, failed.ID, "task="+markup, "!Free disk", "2 of 2")
 	b.screenshot("sandboxes")
 	b.click("Failed only")
 	b.shows("!"+passed.ID, failed.ID)
 	b.click(failed.ID)
-	b.shows("exit 3", "want 42, got 41", "/tmp/conftest.py", markup+" ␛[31mred␛[0m ␛]0;title␇")
+	b.shows("exit 3", "want 42, got 41", "/tmp/conftest.py", markup+` \x1b[31mred\x1b[0m \x1b]0;title\x07`)
 	b.screenshot("sandbox")
 	if made := b.eval(`document.querySelectorAll("main img, main b, main i").length`); made != "0" {
 		t.Errorf("a sandbox's text made %s elements", made)

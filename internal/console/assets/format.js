@@ -17,6 +17,9 @@ export function seconds(s = 0) {
 
 export const time = (stamp) => new Date(stamp).toLocaleString("sv");
 
+// recent leaves out the date if it is today's.
+export const recent = (stamp) => time(stamp).replace(time(Date.now()).slice(0, 11), "");
+
 export const decode = (base64 = "") => Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
 
 export const text = (data) => new TextDecoder().decode(data);

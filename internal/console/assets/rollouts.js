@@ -14,7 +14,7 @@ const columns = {
   Labels: (row) => h("span.clip", pairs(row.labels)),
   "#Commands": (row) => format.count(row.commands),
   "#Events": (row) => format.count(row.events),
-  Created: (row) => format.time(row.createdAt),
+  Created: (row) => format.recent(row.createdAt),
 };
 
 export function rolloutsPage(filter, signal) {
