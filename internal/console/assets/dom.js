@@ -1,6 +1,6 @@
 // Building pages. Strings only ever become text nodes, so nothing that a sandbox wrote is markup.
 
-// visible shows control characters as their pictures, and names those that reorder text.
+// visible shows control characters, and those that reorder text, as escapes.
 export function visible(text) {
   return text
     .replace(/\r\n/g, "\n")
