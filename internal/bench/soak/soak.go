@@ -15,12 +15,14 @@ import (
 const (
 	rounds = 30
 	width  = 4
+	// cacheMB holds the image, and is small enough for forks and grades to fill it early.
+	cacheMB = 512
 	// mostGrowth leaves room for the garbage collector's swings.
 	mostGrowth = 1.1
 )
 
-// Run does rate pieces of work a second for about this long. The pace is fixed, so that every round
-// writes as much log as the one before.
+// Run does rate pieces of work a second for this long. The pace is fixed, so that every round writes
+// as much log as the one before. The first third of the rounds fills the caches.
 func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64) (_ *bench.Report, err error) {
 	each := int(rate * length.Seconds() / rounds)
 	if each < len(works) {
@@ -28,13 +30,13 @@ func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64)
 			length, rate, rounds, len(works))
 	}
 	retention := length / 10
-	server, err := env.StartWithBase(ctx, "--log-retention", retention.String())
+	server, err := env.StartWithBase(ctx, "--log-retention", retention.String(), "--cache-mb", fmt.Sprint(cacheMB))
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
 
-	began := time.Now()
+	before, began := read(server), time.Now()
 	var readings []reading
 	for round := range rounds {
 		start := time.Now()
@@ -49,8 +51,13 @@ func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64)
 		if err != nil {
 			return nil, err
 		}
-		time.Sleep(time.Second) // Destroyed sandboxes are cleared away in the background.
-		readings = append(readings, read(server))
+		// This takes some seconds, in which destroyed sandboxes are cleared away too.
+		if _, err := server.Client.CollectGarbage(ctx, false); err != nil {
+			return nil, err
+		}
+		now := read(server)
+		now[disk] -= before[disk] // The image would hide any growth.
+		readings = append(readings, now)
 		env.Sayf("round %d of %d: %v", round+1, rounds, readings[round])
 	}
 
@@ -64,7 +71,7 @@ func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64)
 		report.AtMost(gauge.name+", last / middle", last/middle, "x", mostGrowth)
 	}
 	report.Notef("Figures are medians of readings between rounds, over the server and all that it started.")
-	report.Notef("The first third fills the caches. Logs were kept for %v.", retention)
+	report.Notef("Disk is net of the image. Garbage was collected after each round, and logs were kept for %v.", retention)
 	return report, nil
 }
 
