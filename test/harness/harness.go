@@ -27,6 +27,8 @@ type Options struct {
 	Env []string
 	// Bare leaves out the image "base".
 	Bare bool
+	// Data is a data folder to start on a copy of, in place of one that has "base".
+	Data string
 	// Dir holds the data folder and the log, in place of a temporary folder.
 	Dir string
 }

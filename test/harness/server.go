@@ -41,9 +41,9 @@ func launch(t testing.TB, opts Options) *Server {
 	testenv.Isolated(t)
 	opts.Role = cmp.Or(opts.Role, "serve")
 	s := &Server{opts: opts, binary: testenv.Binary(t, "dsec")}
-	needsBase := opts.Role == "serve" && !opts.Bare
+	needsBase := opts.Role == "serve" && !opts.Bare && opts.Data == ""
 	ownStore := slices.ContainsFunc(opts.Args, func(arg string) bool { return strings.HasPrefix(arg, "--store") })
-	var template, baseTar string
+	template, baseTar := opts.Data, ""
 	if needsBase && ownStore {
 		baseTar = testenv.BaseTar(t)
 	} else if needsBase {
