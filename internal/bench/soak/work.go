@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/bench"
@@ -22,6 +23,8 @@ var works = []struct {
 	{"a fork", inSandbox(fork)},
 	{"misbehaviour", inSandbox(misbehave)},
 	{"an abandoned sandbox", abandon},
+	{"function calls", call},
+	{"misbehaving calls", miscall},
 }
 
 func inSandbox(do func(context.Context, *dsec.Sandbox) error) func(context.Context, *dsec.Client, string) error {
@@ -103,4 +106,28 @@ func misbehave(ctx context.Context, box *dsec.Sandbox) error {
 func abandon(ctx context.Context, client *dsec.Client, name string) error {
 	_, err := client.Create(ctx, dsec.Spec{Job: name, IdleTimeout: 200 * time.Millisecond})
 	return err
+}
+
+func call(ctx context.Context, client *dsec.Client, name string) error {
+	results, err := client.CallMany(ctx, dsec.Function{Language: "python", Code: "print(input())"}, slices.Repeat([][]byte{[]byte(name)}, 8))
+	for _, r := range results {
+		if string(r.Stdout) != name+"\n" {
+			return fmt.Errorf("a call printed %q, not %s", r.Text(), name)
+		}
+	}
+	return err
+}
+
+func miscall(ctx context.Context, client *dsec.Client, _ string) error {
+	for outcome, f := range map[dsec.Outcome]dsec.Function{
+		dsec.TimedOut: {Language: "python", Code: "while True: pass", Timeout: 20 * time.Millisecond},
+		dsec.Exited:   {Language: "bash", Code: "seq 9999 >/tmp/litter; setsid sleep 600 &"},
+	} {
+		if r, err := client.Call(ctx, f, nil); err != nil {
+			return err
+		} else if r.Outcome != outcome {
+			return fmt.Errorf("%q ended as %s, not %s", f.Code, r.Outcome, outcome)
+		}
+	}
+	return nil
 }
