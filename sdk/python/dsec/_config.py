@@ -54,7 +54,7 @@ def find_server(url: str | Sequence[str] | None, token: str | None, project: str
     headers = {"Authorization": f"Bearer {token}", "Connect-Protocol-Version": "1"}
     if project:
         headers["Dsec-Project"] = project
-    return Server([_base_url(address) for address in url.replace(",", " ").split() or [url]], headers, ca_file)
+    return Server([_base_url(address) for address in url.replace(",", " ").split() or [""]], headers, ca_file)
 
 
 @functools.cache

@@ -1,0 +1,68 @@
+import hashlib
+import os
+import tracemalloc
+
+import dsec
+import pytest
+
+
+def test_small_files(box):
+    box.write("a/b", b"\x00\xff", mode=0o640)
+    box.write("/tmp/a/empty", "")
+    assert (box.read("/tmp/a/b"), box.read("a/empty")) == (b"\x00\xff", b"")
+    info = box.stat("a/b")
+    assert (info.name, info.type, info.size, info.mode) == ("b", "file", 2, 0o640)
+    box.mkdir("a/c/d")
+    box.move("a/empty", "a/moved")
+    assert [(entry.name, entry.type) for entry in box.list("a")] == [("b", "file"), ("c", "dir"), ("moved", "file")]
+    with pytest.raises(dsec.InvalidArgument, match="max_bytes"):
+        box.read("a/b", max_bytes=1)
+    box.remove("a", recursive=True)
+    with pytest.raises(dsec.NotFound):
+        box.stat("a")
+
+
+def test_watch(box):
+    events = box.watch("/tmp")
+    assert next(events) == dsec.FileEvent()
+    box.exec("touch new")
+    assert next(events) == dsec.FileEvent("new", "create")
+
+
+def test_a_large_file_streams_both_ways(box, tmp_path):
+    (tmp_path / "in").mkdir()
+    data = os.urandom(1 << 20) * 48
+    (tmp_path / "in/big").write_bytes(data)
+    tracemalloc.start()
+    box.upload(tmp_path / "in", "in")
+    box.download("in/big", tmp_path / "out/big")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
+    assert box.exec("sha256sum < in/big").text.split()[0] == hashlib.sha256(data).hexdigest()
+    assert (tmp_path / "out/big").read_bytes() == data
+
+
+def test_a_folder_goes_in_and_comes_back(box, tmp_path):
+    source, back, name = tmp_path / "source", tmp_path / "back", "é" * 100
+    (source / "d/empty").mkdir(parents=True)
+    (source / "d" / name).write_text("#!/bin/sh\necho ran")
+    (source / "d" / name).chmod(0o755)
+    (source / "link").symlink_to(f"d/{name}")
+    os.link(source / "d" / name, source / "hard")
+    box.upload(source, "copy")
+    assert box.exec("copy/link && copy/hard && ln -s copy alias").text == "ran\nran\n"
+    box.download("alias", back)
+    assert {p.relative_to(back) for p in back.rglob("*")} == {p.relative_to(source) for p in source.rglob("*")}
+    assert (back / "link").is_symlink()
+    assert os.access(back / "link", os.X_OK)
+
+
+def test_a_download_leaves_out_what_leads_outside(box, tmp_path):
+    made = box.exec(
+        "mkdir d && cd d && ln -s /etc/passwd abs && ln -s .. up && mkfifo pipe && cp /bin/true x && chmod 4755 x"
+    )
+    assert made.ok
+    box.download("d", tmp_path)
+    assert os.listdir(tmp_path) == ["x"]
+    assert not (tmp_path / "x").stat().st_mode & 0o4000
