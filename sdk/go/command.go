@@ -100,7 +100,7 @@ func newResult(m *dsecv1.Result) *Result {
 		Truncated:      m.GetTruncated(),
 		StdoutGap:      Gap{m.GetStdoutGap().GetOffset(), m.GetStdoutGap().GetSize()},
 		StderrGap:      Gap{m.GetStderrGap().GetOffset(), m.GetStderrGap().GetSize()},
-		Duration:       time.Duration(m.GetDuration() * float64(time.Second)),
+		Duration:       duration(m.GetDuration()),
 		ShellRestarted: m.GetShellRestarted(),
 	}
 }

@@ -67,6 +67,8 @@ func seconds(d time.Duration) float64 {
 	return d.Seconds()
 }
 
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
+
 func optionalSeconds(d time.Duration) *float64 {
 	if d == 0 {
 		return nil
