@@ -49,7 +49,7 @@ func (s *sandbox) deadline() (at time.Time, reason func() string) {
 		}
 	}
 	info, limit := s.record.GetSandbox(), s.node.config.PausedLimit
-	if info.GetExpiresAt() != nil && info.GetState() != stateLost {
+	if info.GetExpiresAt() != nil && info.GetState() != stateLost && (info.GetState() != statePaused || !info.GetSpec().GetPauseAtExpiry()) {
 		consider(info.GetExpiresAt().AsTime(), "its lifetime ran out")
 	}
 	switch idle := seconds(info.GetSpec().GetIdleTimeout()); info.GetState() {
@@ -85,8 +85,11 @@ func (s *sandbox) expire() {
 	if !due {
 		s.schedule()
 	}
+	info := s.record.GetSandbox()
+	rests := info.GetSpec().GetPauseAtExpiry() && info.GetState() == stateRunning && at.Equal(info.GetExpiresAt().AsTime())
 	s.mu.Unlock()
-	if due {
+	// One that cannot be paused still may not outlive its lifetime.
+	if due && (!rests || s.pause() != nil) {
 		_, _ = s.destroy(reason()) // it fails only while the node closes, and the next one tries again
 	}
 }

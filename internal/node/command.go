@@ -100,6 +100,7 @@ func (s *sandbox) runCommand(a *attempt, id string, started *dsecv1.CommandStart
 		began = time.Time{}
 	}
 	ended := backend.Describe(result)
+	ended.Pid = int32(a.pid)
 	s.node.counters.countCommand(record.GetSandbox(), began, ended)
 	return &dsecv1.Entry{Kind: &dsecv1.Entry_Result{Result: ended}}, nil
 }

@@ -155,6 +155,7 @@ func describeFile(info wire.FileInfo) *dsecv1.FileInfo {
 	return &dsecv1.FileInfo{
 		Name: validText(path.Base(info.Path)), Type: cmp.Or(kind, "other"), Size: info.Size, Mode: mode, Uid: info.UID, Gid: info.GID,
 		ModifiedAt: modified, LinkTarget: validText(info.Target), Path: validText(info.Path), Owner: validText(info.Owner), Group: validText(info.Group),
+		Attributes: attributesFromWire(info.Attributes),
 	}
 }
 

@@ -37,7 +37,7 @@ func (v fileService) WriteFile(ctx context.Context, stream dsecv1connect.FileSer
 	} else if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkKey(req.GetKey()), checkMode(req.GetMode())); err != nil {
+	if err := cmp.Or(checkKey(req.GetKey()), checkMode(req.GetMode()), checkText("owner", req.GetOwner(), maxName), checkAttributes(req.GetAttributes())); err != nil {
 		return nil, err
 	}
 	s, err := v.n.useFile(ctx, req)
@@ -50,7 +50,7 @@ func (v fileService) WriteFile(ctx context.Context, stream dsecv1connect.FileSer
 
 	id := stepID(req.GetKey())
 	body := &upload{stream: stream, pending: req.GetData(), sum: sha256.New()}
-	change := &dsecv1.FileChange{Op: opWrite, Path: req.GetPath(), User: req.GetUser(), Mode: req.GetMode()}
+	change := &dsecv1.FileChange{Op: opWrite, Path: req.GetPath(), User: req.GetUser(), Mode: req.GetMode(), Owner: req.GetOwner(), Attributes: req.GetAttributes()}
 	if req.GetTar() {
 		change.Op = opUntar
 	}
@@ -73,7 +73,8 @@ func (s *sandbox) write(ctx context.Context, change *dsecv1.FileChange, body io.
 	if err := s.journal.Room(); err != nil {
 		return err
 	}
-	target := &wire.Write{Path: s.path(change.GetPath(), change.GetUser()), Mode: change.GetMode(), Parents: true}
+	target := &wire.Write{Path: s.path(change.GetPath(), change.GetUser()), Mode: change.GetMode(), Owner: change.GetOwner(), Parents: true}
+	target.SetAttributes, target.Attributes = change.GetAttributes() != nil, attributesToWire(change.GetAttributes())
 	if change.GetOp() == opUntar {
 		return s.judge(s.instance.Agent().WriteTar(ctx, target, body))
 	}
@@ -136,10 +137,10 @@ func checkMode(mode uint32) error {
 }
 
 func (v fileService) MakeDir(ctx context.Context, req *dsecv1.MakeDirRequest) (*dsecv1.MakeDirResponse, error) {
-	if err := checkMode(req.GetMode()); err != nil {
+	if err := cmp.Or(checkMode(req.GetMode()), checkText("owner", req.GetOwner(), maxName)); err != nil {
 		return nil, err
 	}
-	return &dsecv1.MakeDirResponse{}, v.n.change(ctx, req, req.GetKey(), &dsecv1.FileChange{Op: opMkdir, Mode: req.GetMode()})
+	return &dsecv1.MakeDirResponse{}, v.n.change(ctx, req, req.GetKey(), &dsecv1.FileChange{Op: opMkdir, Mode: req.GetMode(), Owner: req.GetOwner()})
 }
 
 func (v fileService) Move(ctx context.Context, req *dsecv1.MoveRequest) (*dsecv1.MoveResponse, error) {
@@ -169,7 +170,7 @@ func (s *sandbox) changeFile(a *attempt, change *dsecv1.FileChange) error {
 	return s.call(s.ctx, func(agent *client.Client) (err error) {
 		switch change.GetOp() {
 		case opMkdir:
-			_, err = agent.Mkdir(s.ctx, &wire.Write{Path: p, Mode: change.GetMode(), Parents: true})
+			_, err = agent.Mkdir(s.ctx, &wire.Write{Path: p, Mode: change.GetMode(), Owner: change.GetOwner(), Parents: true})
 		case opMove:
 			if _, err = agent.Move(s.ctx, wire.Move{Path: p, To: change.GetTo()}); again && errors.Is(err, fault.NotFound) {
 				_, err = agent.Stat(s.ctx, s.path(change.GetTo(), change.GetUser()))

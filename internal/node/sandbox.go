@@ -108,6 +108,9 @@ func stateEntry(state, reason string) *dsecv1.Entry {
 }
 
 func markState(record *journalpb.Record, state, reason string) {
+	if info := record.GetSandbox(); info.GetState() == statePaused && state == stateRunning && info.GetSpec().GetPauseAtExpiry() {
+		info.ExpiresAt = expiry(time.Now(), info.GetSpec().GetLifetime())
+	}
 	record.Sandbox.State, record.Sandbox.Reason, record.Since = state, reason, timestamppb.Now()
 }
 

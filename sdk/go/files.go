@@ -28,6 +28,9 @@ type fileOptions struct {
 	user, key string
 	mode      uint32
 	recursive bool
+	// Only a replay sets these two.
+	owner      string
+	attributes *dsecv1.Attributes
 }
 
 // AsUser acts as this user in place of the sandbox's.
@@ -95,7 +98,7 @@ func (s *Sandbox) WriteFrom(ctx context.Context, path string, r io.Reader, optio
 }
 
 func (s *Sandbox) write(ctx context.Context, path string, tar bool, src source, o fileOptions) error {
-	first := &dsecv1.WriteFileRequest{SandboxId: s.ID, Key: keyOr(o.key), Path: path, User: o.user, Mode: o.mode, Tar: tar}
+	first := &dsecv1.WriteFileRequest{SandboxId: s.ID, Key: keyOr(o.key), Path: path, User: o.user, Mode: o.mode, Tar: tar, Owner: o.owner, Attributes: o.attributes}
 	_, err := send(ctx, s.client, api.WriteFile, first, src, func(data []byte) *dsecv1.WriteFileRequest {
 		return &dsecv1.WriteFileRequest{Data: data}
 	})
@@ -117,7 +120,7 @@ func (s *Sandbox) List(ctx context.Context, path string, options ...FileOption) 
 // Mkdir makes a folder and its parents.
 func (s *Sandbox) Mkdir(ctx context.Context, path string, options ...FileOption) error {
 	o := gather(options)
-	_, err := call(ctx, s.client, api.MakeDir, &dsecv1.MakeDirRequest{SandboxId: s.ID, Key: keyOr(o.key), Path: path, User: o.user, Mode: o.mode})
+	_, err := call(ctx, s.client, api.MakeDir, &dsecv1.MakeDirRequest{SandboxId: s.ID, Key: keyOr(o.key), Path: path, User: o.user, Mode: o.mode, Owner: o.owner})
 	return err
 }
 

@@ -61,6 +61,7 @@ func (r *replayer) perform(ctx context.Context, entry *Entry) error {
 
 func (r *replayer) changeFile(ctx context.Context, change *dsecv1.FileChange) error {
 	path, options := change.GetPath(), []FileOption{AsUser(change.GetUser()), WithMode(fs.FileMode(change.GetMode()))}
+	options = append(options, func(o *fileOptions) { o.owner, o.attributes = change.GetOwner(), change.GetAttributes() })
 	switch op := change.GetOp(); op {
 	case "write", "untar":
 		return r.Sandbox.write(ctx, path, op == "untar", readerSource(bytes.NewReader(change.GetData())), gather(options))

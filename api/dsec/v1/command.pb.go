@@ -143,8 +143,10 @@ type Result struct {
 	StderrGap *Gap    `protobuf:"bytes,8,opt,name=stderr_gap,json=stderrGap,proto3" json:"stderr_gap,omitempty"`
 	// The shell was stuck or had exited, and was restarted with its last folder and environment.
 	ShellRestarted bool `protobuf:"varint,9,opt,name=shell_restarted,json=shellRestarted,proto3" json:"shell_restarted,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What the pid of a background command was, inside the sandbox.
+	Pid           int32 `protobuf:"varint,20,opt,name=pid,proto3" json:"pid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
@@ -238,6 +240,13 @@ func (x *Result) GetShellRestarted() bool {
 		return x.ShellRestarted
 	}
 	return false
+}
+
+func (x *Result) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
 }
 
 // Gap is the part of a stream that was dropped.
@@ -366,7 +375,7 @@ const file_dsec_v1_command_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSecretEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x02\n" +
 	"\x06Result\x12\x1b\n" +
 	"\texit_code\x18\x01 \x01(\x05R\bexitCode\x12\x18\n" +
 	"\aoutcome\x18\x02 \x01(\tR\aoutcome\x12\x16\n" +
@@ -378,7 +387,8 @@ const file_dsec_v1_command_proto_rawDesc = "" +
 	"stdout_gap\x18\a \x01(\v2\f.dsec.v1.GapR\tstdoutGap\x12+\n" +
 	"\n" +
 	"stderr_gap\x18\b \x01(\v2\f.dsec.v1.GapR\tstderrGap\x12'\n" +
-	"\x0fshell_restarted\x18\t \x01(\bR\x0eshellRestarted\"1\n" +
+	"\x0fshell_restarted\x18\t \x01(\bR\x0eshellRestarted\x12\x10\n" +
+	"\x03pid\x18\x14 \x01(\x05R\x03pid\"1\n" +
 	"\x03Gap\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\"<\n" +

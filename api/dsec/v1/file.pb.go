@@ -37,8 +37,10 @@ type FileInfo struct {
 	// Absolute.
 	Path string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
 	// Names, or numbers where there are none.
-	Owner         string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
-	Group         string `protobuf:"bytes,11,opt,name=group,proto3" json:"group,omitempty"`
+	Owner string `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
+	Group string `protobuf:"bytes,11,opt,name=group,proto3" json:"group,omitempty"`
+	// The extended attributes whose names start with "user.", up to 4 KiB of them.
+	Attributes    map[string]string `protobuf:"bytes,12,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +150,13 @@ func (x *FileInfo) GetGroup() string {
 		return x.Group
 	}
 	return ""
+}
+
+func (x *FileInfo) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
 }
 
 type ReadFileRequest struct {
@@ -281,8 +290,12 @@ type WriteFileRequest struct {
 	// 0 keeps an existing file's mode, and gives a new one 0644.
 	Mode uint32 `protobuf:"varint,5,opt,name=mode,proto3" json:"mode,omitempty"`
 	// The data is a tar, to be unpacked in the folder at path.
-	Tar           bool   `protobuf:"varint,6,opt,name=tar,proto3" json:"tar,omitempty"`
-	Data          []byte `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
+	Tar  bool   `protobuf:"varint,6,opt,name=tar,proto3" json:"tar,omitempty"`
+	Data []byte `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
+	// Gets what is made, in place of user. It lets root write anywhere on another's behalf.
+	Owner string `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
+	// If set, these replace the file's extended attributes.
+	Attributes    *Attributes `protobuf:"bytes,9,opt,name=attributes,proto3" json:"attributes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +379,65 @@ func (x *WriteFileRequest) GetData() []byte {
 	return nil
 }
 
+func (x *WriteFileRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *WriteFileRequest) GetAttributes() *Attributes {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+// Attributes are extended attributes whose names start with "user.", up to 4 KiB of them.
+type Attributes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        map[string]string      `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attributes) Reset() {
+	*x = Attributes{}
+	mi := &file_dsec_v1_file_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attributes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attributes) ProtoMessage() {}
+
+func (x *Attributes) ProtoReflect() protoreflect.Message {
+	mi := &file_dsec_v1_file_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attributes.ProtoReflect.Descriptor instead.
+func (*Attributes) Descriptor() ([]byte, []int) {
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Attributes) GetValues() map[string]string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type WriteFileResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -375,7 +447,7 @@ type WriteFileResponse struct {
 
 func (x *WriteFileResponse) Reset() {
 	*x = WriteFileResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[4]
+	mi := &file_dsec_v1_file_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -387,7 +459,7 @@ func (x *WriteFileResponse) String() string {
 func (*WriteFileResponse) ProtoMessage() {}
 
 func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[4]
+	mi := &file_dsec_v1_file_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -400,7 +472,7 @@ func (x *WriteFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteFileResponse.ProtoReflect.Descriptor instead.
 func (*WriteFileResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{4}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WriteFileResponse) GetSize() int64 {
@@ -421,7 +493,7 @@ type StatRequest struct {
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[5]
+	mi := &file_dsec_v1_file_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +505,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[5]
+	mi := &file_dsec_v1_file_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +518,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{5}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StatRequest) GetSandboxId() string {
@@ -479,7 +551,7 @@ type StatResponse struct {
 
 func (x *StatResponse) Reset() {
 	*x = StatResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[6]
+	mi := &file_dsec_v1_file_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +563,7 @@ func (x *StatResponse) String() string {
 func (*StatResponse) ProtoMessage() {}
 
 func (x *StatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[6]
+	mi := &file_dsec_v1_file_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +576,7 @@ func (x *StatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatResponse.ProtoReflect.Descriptor instead.
 func (*StatResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{6}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StatResponse) GetInfo() *FileInfo {
@@ -525,7 +597,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[7]
+	mi := &file_dsec_v1_file_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +609,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[7]
+	mi := &file_dsec_v1_file_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +622,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{7}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListDirRequest) GetSandboxId() string {
@@ -584,7 +656,7 @@ type ListDirResponse struct {
 
 func (x *ListDirResponse) Reset() {
 	*x = ListDirResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[8]
+	mi := &file_dsec_v1_file_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +668,7 @@ func (x *ListDirResponse) String() string {
 func (*ListDirResponse) ProtoMessage() {}
 
 func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[8]
+	mi := &file_dsec_v1_file_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +681,7 @@ func (x *ListDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirResponse.ProtoReflect.Descriptor instead.
 func (*ListDirResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{8}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListDirResponse) GetEntries() []*FileInfo {
@@ -626,14 +698,16 @@ type MakeDirRequest struct {
 	Path      string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
 	User      string                 `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// 0 is 0755.
-	Mode          uint32 `protobuf:"varint,5,opt,name=mode,proto3" json:"mode,omitempty"`
+	Mode uint32 `protobuf:"varint,5,opt,name=mode,proto3" json:"mode,omitempty"`
+	// As for WriteFile.
+	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MakeDirRequest) Reset() {
 	*x = MakeDirRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[9]
+	mi := &file_dsec_v1_file_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +719,7 @@ func (x *MakeDirRequest) String() string {
 func (*MakeDirRequest) ProtoMessage() {}
 
 func (x *MakeDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[9]
+	mi := &file_dsec_v1_file_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +732,7 @@ func (x *MakeDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MakeDirRequest.ProtoReflect.Descriptor instead.
 func (*MakeDirRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{9}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MakeDirRequest) GetSandboxId() string {
@@ -696,6 +770,13 @@ func (x *MakeDirRequest) GetMode() uint32 {
 	return 0
 }
 
+func (x *MakeDirRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 type MakeDirResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -704,7 +785,7 @@ type MakeDirResponse struct {
 
 func (x *MakeDirResponse) Reset() {
 	*x = MakeDirResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[10]
+	mi := &file_dsec_v1_file_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +797,7 @@ func (x *MakeDirResponse) String() string {
 func (*MakeDirResponse) ProtoMessage() {}
 
 func (x *MakeDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[10]
+	mi := &file_dsec_v1_file_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +810,7 @@ func (x *MakeDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MakeDirResponse.ProtoReflect.Descriptor instead.
 func (*MakeDirResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{10}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{11}
 }
 
 type MoveRequest struct {
@@ -745,7 +826,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[11]
+	mi := &file_dsec_v1_file_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +838,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[11]
+	mi := &file_dsec_v1_file_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +851,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{11}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MoveRequest) GetSandboxId() string {
@@ -816,7 +897,7 @@ type MoveResponse struct {
 
 func (x *MoveResponse) Reset() {
 	*x = MoveResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[12]
+	mi := &file_dsec_v1_file_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +909,7 @@ func (x *MoveResponse) String() string {
 func (*MoveResponse) ProtoMessage() {}
 
 func (x *MoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[12]
+	mi := &file_dsec_v1_file_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +922,7 @@ func (x *MoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveResponse.ProtoReflect.Descriptor instead.
 func (*MoveResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{12}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{13}
 }
 
 type RemoveRequest struct {
@@ -857,7 +938,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[13]
+	mi := &file_dsec_v1_file_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +950,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[13]
+	mi := &file_dsec_v1_file_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +963,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{13}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveRequest) GetSandboxId() string {
@@ -928,7 +1009,7 @@ type RemoveResponse struct {
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[14]
+	mi := &file_dsec_v1_file_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1021,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[14]
+	mi := &file_dsec_v1_file_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1034,7 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{14}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{15}
 }
 
 type WatchRequest struct {
@@ -968,7 +1049,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_dsec_v1_file_proto_msgTypes[15]
+	mi := &file_dsec_v1_file_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1061,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[15]
+	mi := &file_dsec_v1_file_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1074,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{15}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchRequest) GetSandboxId() string {
@@ -1036,7 +1117,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_dsec_v1_file_proto_msgTypes[16]
+	mi := &file_dsec_v1_file_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1129,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dsec_v1_file_proto_msgTypes[16]
+	mi := &file_dsec_v1_file_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1142,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_dsec_v1_file_proto_rawDescGZIP(), []int{16}
+	return file_dsec_v1_file_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchResponse) GetName() string {
@@ -1082,7 +1163,7 @@ var File_dsec_v1_file_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_file_proto_rawDesc = "" +
 	"\n" +
-	"\x12dsec/v1/file.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x02\n" +
+	"\x12dsec/v1/file.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x03\n" +
 	"\bFileInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x12\n" +
@@ -1097,7 +1178,13 @@ const file_dsec_v1_file_proto_rawDesc = "" +
 	"\x04path\x18\t \x01(\tR\x04path\x12\x14\n" +
 	"\x05owner\x18\n" +
 	" \x01(\tR\x05owner\x12\x14\n" +
-	"\x05group\x18\v \x01(\tR\x05group\"\x82\x01\n" +
+	"\x05group\x18\v \x01(\tR\x05group\x12A\n" +
+	"\n" +
+	"attributes\x18\f \x03(\v2!.dsec.v1.FileInfo.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
 	"\x0fReadFileRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -1106,7 +1193,7 @@ const file_dsec_v1_file_proto_rawDesc = "" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x10\n" +
 	"\x03tar\x18\x05 \x01(\bR\x03tar\"&\n" +
 	"\x10ReadFileResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\xa5\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xf0\x01\n" +
 	"\x10WriteFileRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x10\n" +
@@ -1115,7 +1202,17 @@ const file_dsec_v1_file_proto_rawDesc = "" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x12\n" +
 	"\x04mode\x18\x05 \x01(\rR\x04mode\x12\x10\n" +
 	"\x03tar\x18\x06 \x01(\bR\x03tar\x12\x12\n" +
-	"\x04data\x18\a \x01(\fR\x04data\"'\n" +
+	"\x04data\x18\a \x01(\fR\x04data\x12\x14\n" +
+	"\x05owner\x18\b \x01(\tR\x05owner\x123\n" +
+	"\n" +
+	"attributes\x18\t \x01(\v2\x13.dsec.v1.AttributesR\n" +
+	"attributes\"\x80\x01\n" +
+	"\n" +
+	"Attributes\x127\n" +
+	"\x06values\x18\x01 \x03(\v2\x1f.dsec.v1.Attributes.ValuesEntryR\x06values\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"'\n" +
 	"\x11WriteFileResponse\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\"T\n" +
 	"\vStatRequest\x12\x1d\n" +
@@ -1131,14 +1228,15 @@ const file_dsec_v1_file_proto_rawDesc = "" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\">\n" +
 	"\x0fListDirResponse\x12+\n" +
-	"\aentries\x18\x01 \x03(\v2\x11.dsec.v1.FileInfoR\aentries\"}\n" +
+	"\aentries\x18\x01 \x03(\v2\x11.dsec.v1.FileInfoR\aentries\"\x93\x01\n" +
 	"\x0eMakeDirRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x12\n" +
-	"\x04mode\x18\x05 \x01(\rR\x04mode\"\x11\n" +
+	"\x04mode\x18\x05 \x01(\rR\x04mode\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\"\x11\n" +
 	"\x0fMakeDirResponse\"v\n" +
 	"\vMoveRequest\x12\x1d\n" +
 	"\n" +
@@ -1187,52 +1285,58 @@ func file_dsec_v1_file_proto_rawDescGZIP() []byte {
 	return file_dsec_v1_file_proto_rawDescData
 }
 
-var file_dsec_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_dsec_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_dsec_v1_file_proto_goTypes = []any{
 	(*FileInfo)(nil),              // 0: dsec.v1.FileInfo
 	(*ReadFileRequest)(nil),       // 1: dsec.v1.ReadFileRequest
 	(*ReadFileResponse)(nil),      // 2: dsec.v1.ReadFileResponse
 	(*WriteFileRequest)(nil),      // 3: dsec.v1.WriteFileRequest
-	(*WriteFileResponse)(nil),     // 4: dsec.v1.WriteFileResponse
-	(*StatRequest)(nil),           // 5: dsec.v1.StatRequest
-	(*StatResponse)(nil),          // 6: dsec.v1.StatResponse
-	(*ListDirRequest)(nil),        // 7: dsec.v1.ListDirRequest
-	(*ListDirResponse)(nil),       // 8: dsec.v1.ListDirResponse
-	(*MakeDirRequest)(nil),        // 9: dsec.v1.MakeDirRequest
-	(*MakeDirResponse)(nil),       // 10: dsec.v1.MakeDirResponse
-	(*MoveRequest)(nil),           // 11: dsec.v1.MoveRequest
-	(*MoveResponse)(nil),          // 12: dsec.v1.MoveResponse
-	(*RemoveRequest)(nil),         // 13: dsec.v1.RemoveRequest
-	(*RemoveResponse)(nil),        // 14: dsec.v1.RemoveResponse
-	(*WatchRequest)(nil),          // 15: dsec.v1.WatchRequest
-	(*WatchResponse)(nil),         // 16: dsec.v1.WatchResponse
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Attributes)(nil),            // 4: dsec.v1.Attributes
+	(*WriteFileResponse)(nil),     // 5: dsec.v1.WriteFileResponse
+	(*StatRequest)(nil),           // 6: dsec.v1.StatRequest
+	(*StatResponse)(nil),          // 7: dsec.v1.StatResponse
+	(*ListDirRequest)(nil),        // 8: dsec.v1.ListDirRequest
+	(*ListDirResponse)(nil),       // 9: dsec.v1.ListDirResponse
+	(*MakeDirRequest)(nil),        // 10: dsec.v1.MakeDirRequest
+	(*MakeDirResponse)(nil),       // 11: dsec.v1.MakeDirResponse
+	(*MoveRequest)(nil),           // 12: dsec.v1.MoveRequest
+	(*MoveResponse)(nil),          // 13: dsec.v1.MoveResponse
+	(*RemoveRequest)(nil),         // 14: dsec.v1.RemoveRequest
+	(*RemoveResponse)(nil),        // 15: dsec.v1.RemoveResponse
+	(*WatchRequest)(nil),          // 16: dsec.v1.WatchRequest
+	(*WatchResponse)(nil),         // 17: dsec.v1.WatchResponse
+	nil,                           // 18: dsec.v1.FileInfo.AttributesEntry
+	nil,                           // 19: dsec.v1.Attributes.ValuesEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_dsec_v1_file_proto_depIdxs = []int32{
-	17, // 0: dsec.v1.FileInfo.modified_at:type_name -> google.protobuf.Timestamp
-	0,  // 1: dsec.v1.StatResponse.info:type_name -> dsec.v1.FileInfo
-	0,  // 2: dsec.v1.ListDirResponse.entries:type_name -> dsec.v1.FileInfo
-	1,  // 3: dsec.v1.FileService.ReadFile:input_type -> dsec.v1.ReadFileRequest
-	3,  // 4: dsec.v1.FileService.WriteFile:input_type -> dsec.v1.WriteFileRequest
-	5,  // 5: dsec.v1.FileService.Stat:input_type -> dsec.v1.StatRequest
-	7,  // 6: dsec.v1.FileService.ListDir:input_type -> dsec.v1.ListDirRequest
-	9,  // 7: dsec.v1.FileService.MakeDir:input_type -> dsec.v1.MakeDirRequest
-	11, // 8: dsec.v1.FileService.Move:input_type -> dsec.v1.MoveRequest
-	13, // 9: dsec.v1.FileService.Remove:input_type -> dsec.v1.RemoveRequest
-	15, // 10: dsec.v1.FileService.Watch:input_type -> dsec.v1.WatchRequest
-	2,  // 11: dsec.v1.FileService.ReadFile:output_type -> dsec.v1.ReadFileResponse
-	4,  // 12: dsec.v1.FileService.WriteFile:output_type -> dsec.v1.WriteFileResponse
-	6,  // 13: dsec.v1.FileService.Stat:output_type -> dsec.v1.StatResponse
-	8,  // 14: dsec.v1.FileService.ListDir:output_type -> dsec.v1.ListDirResponse
-	10, // 15: dsec.v1.FileService.MakeDir:output_type -> dsec.v1.MakeDirResponse
-	12, // 16: dsec.v1.FileService.Move:output_type -> dsec.v1.MoveResponse
-	14, // 17: dsec.v1.FileService.Remove:output_type -> dsec.v1.RemoveResponse
-	16, // 18: dsec.v1.FileService.Watch:output_type -> dsec.v1.WatchResponse
-	11, // [11:19] is the sub-list for method output_type
-	3,  // [3:11] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	20, // 0: dsec.v1.FileInfo.modified_at:type_name -> google.protobuf.Timestamp
+	18, // 1: dsec.v1.FileInfo.attributes:type_name -> dsec.v1.FileInfo.AttributesEntry
+	4,  // 2: dsec.v1.WriteFileRequest.attributes:type_name -> dsec.v1.Attributes
+	19, // 3: dsec.v1.Attributes.values:type_name -> dsec.v1.Attributes.ValuesEntry
+	0,  // 4: dsec.v1.StatResponse.info:type_name -> dsec.v1.FileInfo
+	0,  // 5: dsec.v1.ListDirResponse.entries:type_name -> dsec.v1.FileInfo
+	1,  // 6: dsec.v1.FileService.ReadFile:input_type -> dsec.v1.ReadFileRequest
+	3,  // 7: dsec.v1.FileService.WriteFile:input_type -> dsec.v1.WriteFileRequest
+	6,  // 8: dsec.v1.FileService.Stat:input_type -> dsec.v1.StatRequest
+	8,  // 9: dsec.v1.FileService.ListDir:input_type -> dsec.v1.ListDirRequest
+	10, // 10: dsec.v1.FileService.MakeDir:input_type -> dsec.v1.MakeDirRequest
+	12, // 11: dsec.v1.FileService.Move:input_type -> dsec.v1.MoveRequest
+	14, // 12: dsec.v1.FileService.Remove:input_type -> dsec.v1.RemoveRequest
+	16, // 13: dsec.v1.FileService.Watch:input_type -> dsec.v1.WatchRequest
+	2,  // 14: dsec.v1.FileService.ReadFile:output_type -> dsec.v1.ReadFileResponse
+	5,  // 15: dsec.v1.FileService.WriteFile:output_type -> dsec.v1.WriteFileResponse
+	7,  // 16: dsec.v1.FileService.Stat:output_type -> dsec.v1.StatResponse
+	9,  // 17: dsec.v1.FileService.ListDir:output_type -> dsec.v1.ListDirResponse
+	11, // 18: dsec.v1.FileService.MakeDir:output_type -> dsec.v1.MakeDirResponse
+	13, // 19: dsec.v1.FileService.Move:output_type -> dsec.v1.MoveResponse
+	15, // 20: dsec.v1.FileService.Remove:output_type -> dsec.v1.RemoveResponse
+	17, // 21: dsec.v1.FileService.Watch:output_type -> dsec.v1.WatchResponse
+	14, // [14:22] is the sub-list for method output_type
+	6,  // [6:14] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_file_proto_init() }
@@ -1246,7 +1350,7 @@ func file_dsec_v1_file_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dsec_v1_file_proto_rawDesc), len(file_dsec_v1_file_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

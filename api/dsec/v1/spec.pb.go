@@ -58,7 +58,9 @@ type Spec struct {
 	// Paths that root cannot see.
 	Hide []string `protobuf:"bytes,20,rep,name=hide,proto3" json:"hide,omitempty"`
 	// Labels that the node must have.
-	NodeLabels    map[string]string `protobuf:"bytes,21,rep,name=node_labels,json=nodeLabels,proto3" json:"node_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	NodeLabels map[string]string `protobuf:"bytes,21,rep,name=node_labels,json=nodeLabels,proto3" json:"node_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The end of its lifetime pauses the sandbox, in place of destroying it. Waking starts a new one.
+	PauseAtExpiry bool `protobuf:"varint,40,opt,name=pause_at_expiry,json=pauseAtExpiry,proto3" json:"pause_at_expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +240,13 @@ func (x *Spec) GetNodeLabels() map[string]string {
 		return x.NodeLabels
 	}
 	return nil
+}
+
+func (x *Spec) GetPauseAtExpiry() bool {
+	if x != nil {
+		return x.PauseAtExpiry
+	}
+	return false
 }
 
 // Stack is what a Spec's names meant when the sandbox was created.
@@ -492,7 +501,7 @@ var File_dsec_v1_spec_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12dsec/v1/spec.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\a\n" +
+	"\x12dsec/v1/spec.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\a\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x16\n" +
 	"\x06layers\x18\x02 \x03(\tR\x06layers\x12\x1a\n" +
@@ -517,7 +526,8 @@ const file_dsec_v1_spec_proto_rawDesc = "" +
 	"\aprotect\x18\x13 \x03(\tR\aprotect\x12\x12\n" +
 	"\x04hide\x18\x14 \x03(\tR\x04hide\x12>\n" +
 	"\vnode_labels\x18\x15 \x03(\v2\x1d.dsec.v1.Spec.NodeLabelsEntryR\n" +
-	"nodeLabels\x1a6\n" +
+	"nodeLabels\x12&\n" +
+	"\x0fpause_at_expiry\x18( \x01(\bR\rpauseAtExpiry\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

@@ -515,9 +515,11 @@ type FileChange struct {
 	To        string `protobuf:"bytes,5,opt,name=to,proto3" json:"to,omitempty"`
 	Recursive bool   `protobuf:"varint,6,opt,name=recursive,proto3" json:"recursive,omitempty"`
 	// Left out if the entry is cut.
-	Data          []byte `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
-	Size          int64  `protobuf:"varint,8,opt,name=size,proto3" json:"size,omitempty"`
-	Sha256        string `protobuf:"bytes,9,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Data          []byte      `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
+	Size          int64       `protobuf:"varint,8,opt,name=size,proto3" json:"size,omitempty"`
+	Sha256        string      `protobuf:"bytes,9,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Owner         string      `protobuf:"bytes,10,opt,name=owner,proto3" json:"owner,omitempty"`
+	Attributes    *Attributes `protobuf:"bytes,11,opt,name=attributes,proto3" json:"attributes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,6 +615,20 @@ func (x *FileChange) GetSha256() string {
 		return x.Sha256
 	}
 	return ""
+}
+
+func (x *FileChange) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *FileChange) GetAttributes() *Attributes {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
 }
 
 type NetworkChange struct {
@@ -902,7 +918,7 @@ var File_dsec_v1_trajectory_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\n" +
-	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x05\n" +
+	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/file.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x05\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
@@ -941,7 +957,7 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"process_id\x18\x01 \x01(\tR\tprocessId\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05close\x18\x03 \x01(\bR\x05close\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xc6\x01\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\x91\x02\n" +
 	"\n" +
 	"FileChange\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12\x12\n" +
@@ -952,7 +968,12 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\trecursive\x18\x06 \x01(\bR\trecursive\x12\x12\n" +
 	"\x04data\x18\a \x01(\fR\x04data\x12\x12\n" +
 	"\x04size\x18\b \x01(\x03R\x04size\x12\x16\n" +
-	"\x06sha256\x18\t \x01(\tR\x06sha256\"'\n" +
+	"\x06sha256\x18\t \x01(\tR\x06sha256\x12\x14\n" +
+	"\x05owner\x18\n" +
+	" \x01(\tR\x05owner\x123\n" +
+	"\n" +
+	"attributes\x18\v \x01(\v2\x13.dsec.v1.AttributesR\n" +
+	"attributes\"'\n" +
 	"\rNetworkChange\x12\x16\n" +
 	"\x06grants\x18\x01 \x03(\tR\x06grants\";\n" +
 	"\vStateChange\x12\x14\n" +
@@ -1001,6 +1022,7 @@ var file_dsec_v1_trajectory_proto_goTypes = []any{
 	(*Failure)(nil),               // 12: dsec.v1.Failure
 	(*Command)(nil),               // 13: dsec.v1.Command
 	(*TerminalSize)(nil),          // 14: dsec.v1.TerminalSize
+	(*Attributes)(nil),            // 15: dsec.v1.Attributes
 }
 var file_dsec_v1_trajectory_proto_depIdxs = []int32{
 	9,  // 0: dsec.v1.Entry.time:type_name -> google.protobuf.Timestamp
@@ -1018,13 +1040,14 @@ var file_dsec_v1_trajectory_proto_depIdxs = []int32{
 	8,  // 12: dsec.v1.Entry.forked:type_name -> dsec.v1.Forked
 	13, // 13: dsec.v1.CommandStarted.command:type_name -> dsec.v1.Command
 	14, // 14: dsec.v1.CommandStarted.terminal:type_name -> dsec.v1.TerminalSize
-	9,  // 15: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 16: dsec.v1.Grade.result:type_name -> dsec.v1.Result
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 15: dsec.v1.FileChange.attributes:type_name -> dsec.v1.Attributes
+	9,  // 16: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 17: dsec.v1.Grade.result:type_name -> dsec.v1.Result
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_trajectory_proto_init() }
@@ -1033,6 +1056,7 @@ func file_dsec_v1_trajectory_proto_init() {
 		return
 	}
 	file_dsec_v1_command_proto_init()
+	file_dsec_v1_file_proto_init()
 	file_dsec_v1_spec_proto_init()
 	file_dsec_v1_trajectory_proto_msgTypes[0].OneofWrappers = []any{
 		(*Entry_Created)(nil),

@@ -99,7 +99,7 @@ func (c *Client) List(ctx context.Context, tree wire.Tree) ([]wire.FileInfo, err
 			return nil, err
 		}
 		for _, f := range part.Files {
-			size += len(f.Path) + len(f.Target) + len(f.Owner) + len(f.Group)
+			size += f.Weight()
 		}
 		files = append(files, part.Files...)
 	}

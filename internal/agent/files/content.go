@@ -58,6 +58,11 @@ func Write(s Stream, req *wire.Write) (wire.Message, error) {
 			return err
 		}
 		fd := int(file.Fd())
+		if req.SetAttributes {
+			if err := replaceAttributes(fd, req.Attributes); err != nil {
+				return err
+			}
+		}
 		if err := a.settle(fd, req.Mode); err != nil {
 			return err
 		}

@@ -27,6 +27,7 @@ func Stat(_ Stream, req *wire.Path) (wire.Message, error) {
 	return &info, act("stat", *req, "", func(a *actor) error {
 		return a.inParent(a.path, false, func(dir int, name string) (err error) {
 			info, err = a.stat(dir, name, a.path)
+			info.Attributes = attributesOf(dir, name)
 			return err
 		})
 	})
@@ -41,12 +42,13 @@ func List(s Stream, req *wire.Tree) (wire.Message, error) {
 		if req.Recursive {
 			w.depth = req.Depth
 		}
-		w.visit = func(_ int, _ string, info *wire.FileInfo) (err error) {
+		w.visit = func(dir int, name string, info *wire.FileInfo) (err error) {
 			if count++; count > wire.MaxEntries {
 				return fault.QuotaExceeded.Errorf("it has more than %d entries", wire.MaxEntries)
 			}
+			info.Attributes = attributesOf(dir, name)
 			batch.Files = append(batch.Files, *info)
-			if size += len(info.Path) + len(info.Target) + len(info.Owner) + len(info.Group) + 64; size > wire.MaxData/2 {
+			if size += info.Weight() + 64; size > wire.MaxData/2 {
 				err = s.Send(&batch)
 				batch.Files, size = batch.Files[:0], 0
 			}

@@ -42,6 +42,9 @@ type Write struct {
 	Owner string
 	// Parents makes missing folders above the path.
 	Parents bool
+	// SetAttributes replaces the file's extended attributes with Attributes.
+	SetAttributes bool
+	Attributes    []Attribute
 }
 
 // Fields implements Message.
@@ -50,6 +53,21 @@ func (m *Write) Fields(c *Codec) {
 	Int(c, &m.Mode)
 	c.String(&m.Owner)
 	c.Bool(&m.Parents)
+	c.Bool(&m.SetAttributes)
+	attributes(c, &m.Attributes)
+}
+
+// An Attribute is an extended attribute whose name starts with AttributePrefix.
+type Attribute struct{ Name, Value string }
+
+// Which extended attributes are read and written, and how many bytes of them for one file.
+const (
+	AttributePrefix   = "user."
+	MaxAttributeBytes = 4096
+)
+
+func attributes(c *Codec, list *[]Attribute) {
+	List(c, list, func(a *Attribute) { c.String(&a.Name); c.String(&a.Value) })
 }
 
 // Tree names a path to list, remove or watch.
@@ -80,8 +98,18 @@ type FileInfo struct {
 	Size         int64
 	ModTime      time.Time
 	UID, GID     uint32
-	Owner, Group string // names, or numbers where there are none
-	Target       string // of a symbolic link
+	Owner, Group string      // names, or numbers where there are none
+	Target       string      // of a symbolic link
+	Attributes   []Attribute // only from OpStat and OpList
+}
+
+// Weight is roughly how many bytes the description takes.
+func (m *FileInfo) Weight() int {
+	weight := len(m.Path) + len(m.Target) + len(m.Owner) + len(m.Group)
+	for _, a := range m.Attributes {
+		weight += len(a.Name) + len(a.Value) + 32
+	}
+	return weight
 }
 
 // Fields implements Message.
@@ -99,6 +127,7 @@ func (m *FileInfo) Fields(c *Codec) {
 	c.String(&m.Owner)
 	c.String(&m.Group)
 	c.String(&m.Target)
+	attributes(c, &m.Attributes)
 }
 
 // Entries is a part of a listing.
