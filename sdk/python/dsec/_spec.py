@@ -61,7 +61,18 @@ def spec_message(spec: Mapping[str, Any]) -> Message:
         message[name] = as_list(name, message[name])
     for name in message.keys() & {"idle_timeout", "lifetime"}:
         message[name] = limit(name, message[name])
+    check_mappings(message)
     return message
+
+
+def check_mappings(fields: Mapping[str, Any]) -> None:
+    """Name the variable or label that is not text. The server's JSON parser could only give a column."""
+    for field in fields.keys() & {"env", "secret_env", "labels", "node_labels"}:
+        if not isinstance(fields[field] or {}, Mapping):
+            raise InvalidArgument(f"{field} must be a dict of strings, not {type(fields[field]).__name__}")
+        for name, value in (fields[field] or {}).items():
+            if not isinstance(value, str):
+                raise InvalidArgument(f"{field}[{name!r}] must be a string, not {type(value).__name__}")
 
 
 def limit(name: str, seconds: float | None) -> float:
@@ -81,4 +92,5 @@ def command_message(command: Command, timeout: float | None, stdin: bytes | str 
         fields["argv"] = list(command)
     else:
         raise InvalidArgument(f"a command is a string or a list of strings, not {type(command).__name__}")
+    check_mappings(fields)
     return {**fields, "timeout": limit("timeout", timeout), "stdin": as_bytes(stdin or b"")}
