@@ -49,7 +49,13 @@ func (v sandboxService) Snapshot(ctx context.Context, req *dsecv1.SnapshotReques
 		return nil, err
 	}
 	spec := s.spec()
-	heir.User, heir.Workdir = spec.GetUser(), spec.GetWorkdir()
+	// What the image left open stays open, since front doors have defaults of their own.
+	if heir.User != "" || spec.GetUser() != "root" {
+		heir.User = spec.GetUser()
+	}
+	if heir.Workdir != "" || spec.GetWorkdir() != "/" {
+		heir.Workdir = spec.GetWorkdir()
+	}
 	// Whoever may use a snapshot can read it, so secrets stay behind.
 	public, _ := trajectory.BlankSecrets(spec.GetEnv(), nil)
 	for _, name := range slices.Sorted(maps.Keys(public)) {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
+	"github.com/dsec-sandbox/dsec/internal/compat/e2b"
 	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/egress"
 	"github.com/dsec-sandbox/dsec/internal/fault"
@@ -75,6 +76,7 @@ type GatewayOptions struct {
 	LogRetention    time.Duration
 	RegistryMirror  string
 	Languages       string
+	E2B             e2b.Options
 }
 
 func (o *GatewayOptions) addFlags(flags *pflag.FlagSet) {
@@ -88,6 +90,7 @@ func (o *GatewayOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Languages, "languages", "", "a YAML `file` that adds to or changes the languages of function calls")
 	flags.DurationVar(&o.LogRetention, "log-retention", gateway.DefaultLogRetention, "how long the trajectories of ended sandboxes are kept")
 	flags.StringVar(&o.RegistryMirror, "registry-mirror", "", "a registry to ask in place of Docker Hub, as `HOST[:PORT][/PREFIX]`")
+	o.E2B.AddFlags(flags)
 }
 
 func (o *GatewayOptions) check() error {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/dsec-sandbox/dsec/api/dsec/v1/dsecv1connect"
+	"github.com/dsec-sandbox/dsec/internal/compat/e2b"
 	"github.com/dsec-sandbox/dsec/internal/compat/runcode"
 	"github.com/dsec-sandbox/dsec/internal/console"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
@@ -11,11 +12,13 @@ import (
 )
 
 // doors puts the API and the other front doors on one port. Each checks its callers' tokens itself.
-func (p *process) doors(_ GatewayOptions, g *gateway.Gateway) (http.Handler, error) {
+func (p *process) doors(o GatewayOptions, g *gateway.Gateway) (http.Handler, error) {
 	mux := http.NewServeMux()
 	console.Mount(mux)
 	metrics.Mount(mux, g, p.calls)
 	runcode.Mount(mux, runcode.Config{Authenticate: g.Authenticate, Functions: dsecv1connect.NewFunctionServiceClient(g.Client())})
 	g.Mount(mux) // last, once g.Server has all its services
-	return mux, nil
+	door := e2b.Open(g, p.store, p.data.scratch(), o.E2B)
+	p.onStop(door.Close)
+	return door.Before(mux), nil
 }

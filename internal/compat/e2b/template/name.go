@@ -1,0 +1,96 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
+	"github.com/dsec-sandbox/dsec/internal/compat/e2b/guest"
+	"github.com/dsec-sandbox/dsec/internal/fault"
+)
+
+const (
+	// defaultTag is E2B's name for the tag that dsec calls "latest".
+	defaultTag = "default"
+	// An image's labels hold the size that its template was built with.
+	cpusLabel   = "dsec.e2b.cpus"
+	memoryLabel = "dsec.e2b.memory-mb"
+	// E2B's sandboxes have two CPUs unless they say otherwise, and room for a package install.
+	defaultCPUs   = 2
+	defaultDiskMB = 10 << 10
+)
+
+// split cuts NAME[:TAG]. A registry's port and a digest are part of the name.
+func split(reference string) (name, tag string) {
+	if i := strings.LastIndexByte(reference, ':'); i > strings.LastIndexByte(reference, '/') && !strings.Contains(reference, "@") && !strings.HasPrefix(reference, "sha256:") {
+		return reference[:i], reference[i+1:]
+	}
+	return reference, ""
+}
+
+// ID returns the id of the template that NAME[:TAG] belongs to.
+func ID(reference string) string {
+	name, _ := split(reference)
+	return name
+}
+
+// ours turns E2B's NAME[:TAG] into dsec's.
+func ours(reference string) string { return strings.TrimSuffix(reference, ":"+defaultTag) }
+
+// tagOf returns the tag of one of dsec's names, as E2B would call it.
+func tagOf(reference string) string {
+	if _, tag := split(reference); tag != "latest" && tag != "" {
+		return tag
+	}
+	return defaultTag
+}
+
+// buildID gives an image the UUID by which clients know a build.
+func buildID(image *dsecv1.Image) string {
+	return uuid.NewSHA1(uuid.Nil, []byte(image.GetDigest())).String()
+}
+
+// find returns the image, or else the snapshot, that a reference names.
+func find(ctx context.Context, api *guest.API, reference string) (*dsecv1.Image, error) {
+	for _, kind := range []string{"image", "snapshot"} {
+		res, err := guest.Patiently(ctx, api.Images.Inspect, &dsecv1.InspectRequest{Name: ours(reference), Kind: kind})
+		if !errors.Is(err, fault.NotFound) {
+			return res.GetImage(), err
+		}
+	}
+	return nil, fault.NotFound.Errorf("template %.200q was not found: build it, or make an image of that name with `dsec image`", reference)
+}
+
+// Spec returns the files and the size of a template's sandboxes. An image with a registry's host is
+// a template too, and is pulled on first use.
+func Spec(ctx context.Context, api *guest.API, reference string) (*dsecv1.Spec, error) {
+	image, err := find(ctx, api, reference)
+	if err != nil && (!errors.Is(err, fault.NotFound) || !cluster.HasRegistry(reference)) {
+		return nil, err
+	}
+	spec := sizeOf(image)
+	if image.GetKind() == "snapshot" {
+		spec.Snapshot = ours(reference)
+	} else {
+		spec.Image = ours(reference)
+	}
+	return spec, nil
+}
+
+func sizeOf(image *dsecv1.Image) *dsecv1.Spec {
+	var oci struct {
+		Config struct{ Labels map[string]string }
+	}
+	// Whatever is missing or spoilt is zero, which asks for the default.
+	_ = json.Unmarshal([]byte(image.GetConfig()), &oci)
+	cpus, _ := strconv.ParseFloat(oci.Config.Labels[cpusLabel], 64)
+	memory, _ := strconv.ParseInt(oci.Config.Labels[memoryLabel], 10, 32)
+	return &dsecv1.Spec{Cpus: cmp.Or(cpus, defaultCPUs), MemoryMb: int32(memory), DiskMb: defaultDiskMB}
+}
