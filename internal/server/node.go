@@ -61,11 +61,12 @@ func (p *process) startNode(ctx context.Context, o NodeOptions, gateway string) 
 		return nil, err
 	}
 	p.closeOnStop("the claims", membership.Close)
-	resolver := stack.NewResolver(stack.FromStore(p.store), p.data.scratch())
+	source := stack.FromCache(layers)
+	resolver := stack.NewResolver(source, p.data.scratch())
 	n, err := node.Open(ctx, node.Config{
 		ID: who.ID, Dir: p.data.path, Backends: backends, Store: p.store,
-		Resolve: resolver.Resolve,
-		Labels:  o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
+		Layers: source, Resolve: resolver.Resolve,
+		Labels: o.Labels, MaxSandboxes: o.MaxSandboxes, PausedLimit: o.PausedLimit,
 		QueueLimit: o.QueueLimit, DiskFloor: o.DiskFloorMB << 20,
 		Services: p.options.Services.WithGateway(gateway), Meter: membership, Log: p.log,
 	})
