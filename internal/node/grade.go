@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -49,16 +50,11 @@ func (s *sandbox) grade(owner *journalpb.Owner, req *dsecv1.GradeRequest, carry 
 	defer s.grading.Unlock()
 	carried, g, err := s.carry(carry)
 	if errors.Is(err, fault.InvalidArgument) {
-		// An error would let an agent escape a low score by making its changes too large to read.
-		s.event(eventLimit, "changes", err.Error())
-		stderr := fmt.Appendf(nil, "dsec: the sandbox's changes cannot be graded: %v\n", err)
-		return &dsecv1.Grade{Result: &dsecv1.Result{ExitCode: exitUngradable, Outcome: "exited", Stderr: stderr}}, nil
+		return &dsecv1.Grade{Result: s.ungradable(err)}, nil
 	} else if err != nil {
 		return nil, err
 	}
-
-	layers := proto.CloneOf(s.current().GetSandbox().GetStack())
-	layers.Inherited = nil
+	var changes []string
 	if carried != nil {
 		d, release, err := s.node.config.Layers.Keep(s.ctx, carried)
 		_ = carried.Close()
@@ -66,22 +62,43 @@ func (s *sandbox) grade(owner *journalpb.Owner, req *dsecv1.GradeRequest, carry 
 			return nil, err
 		}
 		defer release()
-		layers.Layers = append(layers.Layers, d.String())
+		changes = []string{d.String()}
 	}
-	layers.Layers = append(layers.Layers, req.GetLayers()...)
-	grader, err := s.createOwned(owner, s.graderSpec(), layers)
+
+	g.Result, err = s.runGrader(owner, req, changes)
+	if refusal := err; errors.Is(refusal, fault.InvalidArgument) && changes != nil {
+		// The changes may have removed the command's user or folder. If it runs without them, they did.
+		if _, err = s.runGrader(owner, req, nil); err == nil {
+			g.Result = s.ungradable(refusal)
+		}
+	}
 	if err != nil {
-		return nil, err
-	}
-	defer grader.disown(false)
-	crashpoint.At("grade.created")
-	if g.Result, err = grader.runGrading(s.ctx, req.GetCommand()); err != nil {
 		return nil, err
 	}
 	for _, path := range g.GetLeftOut()[:min(len(g.GetLeftOut()), maxEventsOfKind+1)] {
 		s.event(eventLeftOut, path, "this change was left out of grading")
 	}
 	return g, nil
+}
+
+// ungradable is a failed result. An error in its place would let an agent escape a low score.
+func (s *sandbox) ungradable(cause error) *dsecv1.Result {
+	s.event(eventLimit, "changes", cause.Error())
+	stderr := fmt.Appendf(nil, "dsec: the sandbox's changes cannot be graded: %v\n", cause)
+	return &dsecv1.Result{ExitCode: exitUngradable, Outcome: "exited", Stderr: stderr}
+}
+
+// runGrader runs the command on the task layers, then changes, then the grader's layers.
+func (s *sandbox) runGrader(owner *journalpb.Owner, req *dsecv1.GradeRequest, changes []string) (*dsecv1.Result, error) {
+	layers := proto.CloneOf(s.current().GetSandbox().GetStack())
+	layers.Layers, layers.Inherited = slices.Concat(layers.GetLayers(), changes, req.GetLayers()), nil
+	grader, err := s.createOwned(owner, s.graderSpec(), layers)
+	if err != nil {
+		return nil, err
+	}
+	defer grader.disown(false)
+	crashpoint.At("grade.created")
+	return grader.runGrading(s.ctx, req.GetCommand())
 }
 
 // carry returns a layer of the changes to grade, or nil if there are none, and a Grade without a result.
