@@ -27,6 +27,10 @@ const (
 // maxTextBytes bounds the names, link targets and xattrs, which stay in memory until Finish.
 const maxTextBytes = 256 << 20
 
+// maxImplied bounds the folders that have no entry of their own. They cost an archive two bytes
+// each, and us some hundreds.
+const maxImplied = 250_000
+
 // node is an inode. There is one for each file, so it is kept small.
 type node struct {
 	children map[string]*node // nil unless it is a folder
@@ -59,7 +63,7 @@ type Writer struct {
 	root   *node
 	limits Limits
 
-	entries, textBytes int
+	entries, implied, textBytes int
 }
 
 // NewWriter starts an image whose temporary file is in tempDir, or the system's folder if that is empty.
@@ -233,6 +237,9 @@ func (w *Writer) folder(names []string) (*node, error) {
 		next := dir.children[name]
 		switch {
 		case next == nil || next.isWhiteout():
+			if w.implied++; w.implied > maxImplied {
+				return nil, fmt.Errorf("the layer exceeds the limit of %d folders that its entries only imply", maxImplied)
+			}
 			next = impliedFolder()
 			if err := w.insert(dir, name, next); err != nil {
 				return nil, err
