@@ -14,6 +14,8 @@ func newBench() *cobra.Command {
 		newBenchImages(),
 		newBenchLayers(),
 		newBenchNames(),
+		newBenchFork(),
+		newBenchGrade(),
 		newBenchNetwork(),
 		newBenchChaos(),
 		newBenchAdopt(),

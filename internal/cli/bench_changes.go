@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dsec-sandbox/dsec/internal/bench"
+	"github.com/dsec-sandbox/dsec/internal/bench/changes"
+)
+
+func newBenchFork() *cobra.Command {
+	var o changes.ForkOptions
+	cmd := newBenchmark("fork", "Fork a sandbox, beside packing its changes and creating on them",
+		func(ctx context.Context, env bench.Env) (*bench.Report, error) { return changes.Fork(ctx, env, o) })
+	cmd.Flags().IntVar(&o.Forks, "forks", 8, "copies to make")
+	cmd.Flags().IntVar(&o.ChangesMB, "changes-mb", 10, "the size of the parent's changes")
+	cmd.Flags().IntVar(&o.Rounds, "rounds", 15, "runs of each kind")
+	return cmd
+}
+
+func newBenchGrade() *cobra.Command {
+	var rounds int
+	cmd := newBenchmark("grade", "Grade a small change, beside running its test in place",
+		func(ctx context.Context, env bench.Env) (*bench.Report, error) { return changes.Grade(ctx, env, rounds) })
+	cmd.Flags().IntVar(&rounds, "rounds", 60, "runs of each kind")
+	return cmd
+}
