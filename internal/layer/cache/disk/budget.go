@@ -2,6 +2,9 @@ package disk
 
 import "sync"
 
+// maxRoom is the most that is written between scans. Each write counts as at least a maxSmall-th of it.
+const maxRoom = 256 << 20
+
 // Budget keeps a Dir within a limit, without scanning it after every write. Each scan leaves room
 // for what may be written before the next.
 type Budget struct {
@@ -17,10 +20,10 @@ type Budget struct {
 func (b *Budget) Reserve(n, limit int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.room -= n; b.room >= 0 {
+	if b.room -= max(n, maxRoom/maxSmall); b.room >= 0 {
 		return
 	}
-	b.room = min(limit/16, 256<<20)
+	b.room = min(limit/16, maxRoom)
 	if excess := b.Dir.Trim(limit - b.room - n); excess > 0 && b.Shed != nil {
 		b.Shed(excess)
 	}

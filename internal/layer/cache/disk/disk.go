@@ -26,6 +26,13 @@ const (
 	tempDir    = "tmp"
 )
 
+// Every fork and grading makes a layer, so a limit in bytes alone would let in millions. Small files
+// have a limit of their own, which keeps them from pushing out the large ones too.
+const (
+	smallBytes = 1 << 20
+	maxSmall   = 4096
+)
+
 // Dir is the path of a cache folder.
 type Dir string
 
@@ -126,13 +133,24 @@ func (d Dir) Layers(limit int) []digest.Digest {
 	return layers
 }
 
-// Trim evicts unused layers, the longest unopened first, until the rest take at most limit bytes.
-// It returns the excess that layers in use kept it from freeing.
+// Trim evicts unused layers, the longest unopened first, until the rest take at most limit bytes
+// and at most maxSmall are small. It returns the excess bytes that layers in use kept it from freeing.
 func (d Dir) Trim(limit int64) (excess int64) {
 	files, total := d.scan()
 	slices.SortFunc(files, func(a, b cached) int { return cmp.Or(a.opened.Compare(b.opened), cmp.Compare(a.path, b.path)) })
+	small := 0 // in the files not yet passed
 	for _, file := range files {
-		if total > limit && evict(file.path) {
+		if file.bytes < smallBytes {
+			small++
+		}
+	}
+	for _, file := range files {
+		tooMany := false
+		if file.bytes < smallBytes {
+			tooMany = small > maxSmall
+			small--
+		}
+		if (total > limit || tooMany) && evict(file.path) {
 			total -= file.bytes
 		}
 	}
