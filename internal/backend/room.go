@@ -10,6 +10,13 @@ type Reclaimer interface {
 	MemoryBytes() int64
 }
 
+// Dismisser is an Instance whose destruction need not be waited for.
+type Dismisser interface {
+	// Dismiss is Destroy, but returns once the processes have been killed. If the node dies before the
+	// rest is done, Sweep does it.
+	Dismiss(ctx context.Context) error
+}
+
 // Confined is a Backend whose sandboxes may have less room than the host has.
 type Confined interface {
 	Room() Room

@@ -67,11 +67,11 @@ type Gauge struct {
 	at   time.Time
 }
 
-// Read returns a reading that is at most 50 ms old, and when it was taken.
+// Read returns a recent reading, and when it was taken. The nearer a floor is, the more recent.
 func (g *Gauge) Read() (Reading, time.Time) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if time.Since(g.at) > 50*time.Millisecond {
+	if time.Since(g.at) >= g.last.shelfLife() {
 		g.last, g.at = g.measure(), time.Now()
 		if g.Confined != nil {
 			// Commands can fork faster than Relief looks, and a Go program that is refused a thread dies.
@@ -79,6 +79,13 @@ func (g *Gauge) Read() (Reading, time.Time) {
 		}
 	}
 	return g.last, g.at
+}
+
+func (r Reading) shelfLife() time.Duration {
+	if r.Memory.Free < 4*r.Memory.Floor || r.Tasks.Free < 2*r.Tasks.Floor || r.Disk.Free < 2*r.Disk.Floor {
+		return tenseTick
+	}
+	return calmTick
 }
 
 func (g *Gauge) measure() Reading {

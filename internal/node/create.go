@@ -194,7 +194,7 @@ func convertStrings[To, From ~string](from []From) []To {
 // discard undoes a create that failed.
 func (s *sandbox) discard(cause error) {
 	s.stop(cause)
-	s.free()
+	s.free(false)
 	if s.journal != nil {
 		if err := s.journal.Remove(); err != nil {
 			s.node.config.Log.Error("cannot remove a journal", "sandbox", s.id, "error", err)

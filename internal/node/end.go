@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/crashpoint"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 )
@@ -75,7 +76,7 @@ func (s *sandbox) loseLocked(cause error) error {
 func (s *sandbox) finish(state, reason string) {
 	err := s.setState(state, reason)
 	crashpoint.At("destroy.recorded")
-	s.free()
+	s.free(err == nil && state == stateDestroyed)
 	if err == nil || s.setState(state, reason) == nil {
 		return
 	}
@@ -87,8 +88,9 @@ func (s *sandbox) finish(state, reason string) {
 	s.schedule()
 }
 
-// free destroys the instance and gives back its place on the node, once.
-func (s *sandbox) free() {
+// free destroys the instance and gives back its place on the node, once. In a hurry it does not wait
+// for memory and disk to be given back.
+func (s *sandbox) free(hurry bool) {
 	if s.place == nil {
 		return
 	}
@@ -100,7 +102,11 @@ func (s *sandbox) free() {
 	s.closeWayOut()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), cleanUpTimeout)
 	defer cancel()
-	if err := s.instance.Destroy(ctx); err != nil {
+	destroy := s.instance.Destroy
+	if instance, ok := s.instance.(backend.Dismisser); ok && hurry {
+		destroy = instance.Dismiss
+	}
+	if err := destroy(ctx); err != nil {
 		s.node.config.Log.Error("cannot free a sandbox; the node's next start will try again", "sandbox", s.id, "error", err)
 	}
 }

@@ -82,6 +82,8 @@ type Backend struct {
 	disks   diskWatch
 	// reclaiming bounds the sandboxes whose memory is being taken back, which keeps a core busy.
 	reclaiming chan struct{}
+	// removing bounds the dismissed sandboxes that are yet to be removed.
+	removing chan struct{}
 	// inherited is what earlier nodes left, as Open found it.
 	inherited inheritance
 
@@ -102,7 +104,10 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 	if config.Log == nil {
 		config.Log = slog.Default()
 	}
-	b := &Backend{config: config, sandboxes: map[*sandbox]struct{}{}, reclaiming: make(chan struct{}, max(runtime.NumCPU()/2, 1))}
+	b := &Backend{
+		config: config, sandboxes: map[*sandbox]struct{}{},
+		reclaiming: make(chan struct{}, max(runtime.NumCPU()/2, 1)), removing: make(chan struct{}, 8*runtime.NumCPU()),
+	}
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("start the container backend: %w", errors.Join(err, b.Close()))

@@ -16,6 +16,7 @@ type health struct {
 	metMaxProcs bool
 	oomKills    int64
 	limitHits   int64
+	hitsRead    time.Time
 	atLimit     time.Time // when the sandbox was last seen to have met its own memory limit
 }
 
@@ -68,8 +69,11 @@ func (s *sandbox) blameOOMKills() error {
 	const sameEpisode = 2 * time.Second
 	h := &s.health
 	kills, _ := s.group.OOMKills()
+	if kills <= h.oomKills && time.Since(h.hitsRead) < sameEpisode {
+		return nil
+	}
 	hits, _ := s.group.LimitHits()
-	if kills <= h.oomKills {
+	if h.hitsRead = time.Now(); kills <= h.oomKills {
 		// Hits that page cache made way for must not explain a later kill.
 		if hits != h.limitHits {
 			h.limitHits, h.atLimit = hits, time.Now()

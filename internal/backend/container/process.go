@@ -60,11 +60,15 @@ func (p *process) kill(ctx context.Context) error {
 	}
 	_ = p.pidfd.SetReadDeadline(time.Time{})
 	defer context.AfterFunc(ctx, func() { _ = p.pidfd.SetReadDeadline(time.Now()) })()
-	_ = p.control(func(pidfd uintptr) { _ = unix.PidfdSendSignal(int(pidfd), unix.SIGKILL, nil, 0) })
+	p.signalKill()
 	if err := raw.Read(hasEnded); err != nil {
 		return fmt.Errorf("wait for process %d to end: %w", p.pid, err)
 	}
 	return nil
+}
+
+func (p *process) signalKill() {
+	_ = p.control(func(pidfd uintptr) { _ = unix.PidfdSendSignal(int(pidfd), unix.SIGKILL, nil, 0) }) // it may have ended
 }
 
 func (p *process) close() { _ = p.pidfd.Close() }

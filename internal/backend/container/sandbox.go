@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -42,6 +43,7 @@ func (b *Backend) newSandbox(spec backend.Spec, k *blank, layers []heldLayer) *s
 		}
 		return os.NewFile(uintptr(fd), "agent"), nil
 	})
+	s.health.hitsRead = time.Now()
 	s.disk.grownAt = b.disks.grown.Load()
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -93,6 +95,36 @@ func (s *sandbox) Destroy(ctx context.Context) error {
 		return err
 	}
 	defer leave()
+	return s.destroy(ctx)
+}
+
+// Dismiss implements backend.Dismisser.
+func (s *sandbox) Dismiss(ctx context.Context) error {
+	b := s.backend
+	leave, err := b.enter()
+	if err != nil {
+		return err
+	}
+	s.agent.signalKill()
+	select {
+	case b.removing <- struct{}{}:
+	case <-ctx.Done():
+		leave()
+		return ctx.Err()
+	}
+	go func() {
+		defer leave()
+		defer func() { <-b.removing }()
+		ctx, cancel := context.WithTimeout(context.Background(), helperPatience)
+		defer cancel()
+		if err := s.destroy(ctx); err != nil {
+			b.config.Log.Error("cannot free a sandbox; the node's next start will try again", "sandbox", s.spec.ID, "error", err)
+		}
+	}()
+	return nil
+}
+
+func (s *sandbox) destroy(ctx context.Context) error {
 	select {
 	case <-s.released:
 		return nil

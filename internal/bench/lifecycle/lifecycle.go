@@ -28,8 +28,9 @@ type Options struct {
 }
 
 const (
-	// runcShare shortens runc's turns: it is slow, and no target depends on it.
-	runcShare = 5
+	sideCount = 4
+	// shortShare shortens the turns of the peers that no target depends on.
+	shortShare = 5
 	// rest lets one side's work in the background end before the other's turn.
 	rest = time.Second
 )
@@ -52,7 +53,7 @@ type contender struct {
 type run struct {
 	Options
 	api    api
-	sides  [3]contender // dsec, crun, runc
+	sides  [sideCount]contender // dsec, crun, runc, and crun with seccomp
 	report bench.Report
 }
 
@@ -77,8 +78,10 @@ func Run(ctx context.Context, env bench.Env, options Options) (_ *bench.Report, 
 	}
 	defer func() { err = errors.Join(err, peers.close()) }()
 	r := &run{Options: options, api: api{server.Client}}
-	r.sides = [3]contender{
-		{r.api, "dsec", r.Count}, {peers.crun, "crun", r.Count}, {peers.runc, "runc", max(r.Count/runcShare, 1)},
+	short := max(r.Count/shortShare, 1)
+	r.sides = [sideCount]contender{
+		{r.api, "dsec", r.Count}, {peers.crun, "crun", r.Count}, {peers.runc, "runc", short},
+		{peers.filtered, "crun with seccomp", short},
 	}
 	for _, c := range r.sides {
 		if err := c.once(ctx); err != nil { // fills the caches
@@ -93,14 +96,14 @@ func Run(ctx context.Context, env bench.Env, options Options) (_ *bench.Report, 
 			}
 		}
 	}
-	r.report.Notef("%d turns of %d in a row; runc's are %d. Times are medians. The peers are %s and %s.",
+	r.report.Notef("Turns: %d of %d in a row, and of %d for the last two peers. Times are medians. The peers are %s and %s.",
 		r.Rounds, r.Count, r.sides[2].count, peers.crun.version, peers.runc.version)
-	r.report.Notef("The peers have the same files and limits, but no user namespace, seccomp filter, overlay, log or API.")
+	r.report.Notef("The peers have the same files and limits, but no user namespace, overlay, log or API, and no seccomp unless it says so.")
 	return &r.report, nil
 }
 
 // byTurns collects each side's samples, one turn at a time.
-func (r *run) byTurns(ctx context.Context, turn func(i int) (bench.Samples, error)) (all [3]bench.Samples, _ error) {
+func (r *run) byTurns(ctx context.Context, turn func(i int) (bench.Samples, error)) (all [sideCount]bench.Samples, _ error) {
 	for range r.Rounds {
 		for i := range r.sides {
 			samples, err := bench.Steady(func() (bench.Samples, error) {
@@ -125,12 +128,13 @@ func inARow(ctx context.Context, count int, do func(context.Context) error) (sam
 	return samples, err
 }
 
-func (r *run) compare(what string, times [3]bench.Samples, limit float64) {
+func (r *run) compare(what string, times [sideCount]bench.Samples, limit float64) {
 	for i, c := range r.sides {
 		r.report.Add(what+": "+c.name, times[i].Median(), "ms")
 	}
 	r.report.Add(what+": dsec, p99", times[0].Percentile(99), "ms")
 	r.report.AtMost(what+": dsec / crun", times[0].Median()/times[1].Median(), "x", limit)
+	r.report.Add(what+": dsec / crun with seccomp", times[0].Median()/times[3].Median(), "x")
 }
 
 func (r *run) serial(ctx context.Context) error {
@@ -147,7 +151,7 @@ func (r *run) parallel(ctx context.Context) error {
 		})
 		return turn, err
 	})
-	var rates [3]float64
+	var rates [sideCount]float64
 	for i, c := range r.sides {
 		var total time.Duration
 		for _, turn := range turns[i] {
@@ -160,7 +164,7 @@ func (r *run) parallel(ctx context.Context) error {
 	return err
 }
 
-func (r *run) holdOneEach(ctx context.Context) (execs [3]func(context.Context) error, err error) {
+func (r *run) holdOneEach(ctx context.Context) (execs [sideCount]func(context.Context) error, err error) {
 	for i, c := range r.sides {
 		if execs[i], err = c.hold(ctx); err != nil {
 			break
@@ -185,7 +189,7 @@ func (r *run) idleExec(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var times [3]bench.Samples
+	var times [sideCount]bench.Samples
 	for n := range r.Count {
 		for i, c := range r.sides {
 			if n%(r.Count/c.count) != 0 {

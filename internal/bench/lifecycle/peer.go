@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
@@ -22,15 +23,18 @@ import (
 // peers are the OCI runtimes. They start from a thread with namespaces of its own.
 type peers struct {
 	crun, runc *runtime
-	launcher   *thread.Pool
-	dir        string
-	log        *os.File
+	// filtered is crun with the seccomp policy that Docker and Podman give it, and that dsec has.
+	filtered *runtime
+	launcher *thread.Pool
+	dir      string
+	log      *os.File
 }
 
 // runtime is an OCI runtime's side.
 type runtime struct {
 	*peers
 	path, version string
+	variant       string // ends the names of its bundles
 	held          []string
 }
 
@@ -38,7 +42,7 @@ var containerCount atomic.Int64
 
 func openPeers(ctx context.Context, env bench.Env) (_ *peers, err error) {
 	p := &peers{dir: filepath.Join(env.Dir, "peers")}
-	for _, name := range []string{"rootfs", "state", "once", "hold"} {
+	for _, name := range []string{"rootfs", "state"} {
 		if err := os.MkdirAll(filepath.Join(p.dir, name), 0o755); err != nil {
 			return nil, err
 		}
@@ -46,6 +50,7 @@ func openPeers(ctx context.Context, env bench.Env) (_ *peers, err error) {
 	if p.crun, err = p.find(ctx, "crun"); err != nil {
 		return nil, err
 	}
+	p.filtered = &runtime{peers: p, path: p.crun.path, variant: "-filtered"}
 	if p.runc, err = p.find(ctx, "runc"); err != nil {
 		return nil, err
 	}
@@ -53,8 +58,10 @@ func openPeers(ctx context.Context, env bench.Env) (_ *peers, err error) {
 		return nil, fmt.Errorf("unpack %s: %w: %s", env.Rootfs, err, said)
 	}
 	unix.Sync() // or the write-back would fall into someone's turn
-	if err := errors.Join(p.writeBundle(ctx, "once", "/bin/true"), p.writeBundle(ctx, "hold", "/bin/sleep", "3600")); err != nil {
-		return nil, err
+	for _, r := range []*runtime{p.crun, p.filtered} {
+		if err := errors.Join(r.writeBundle(ctx, "once", "/bin/true"), r.writeBundle(ctx, "hold", "/bin/sleep", "3600")); err != nil {
+			return nil, err
+		}
 	}
 	if p.log, err = os.Create(p.dir + "/log"); err != nil {
 		return nil, err
@@ -76,9 +83,12 @@ func (p *peers) find(ctx context.Context, name string) (*runtime, error) {
 }
 
 // writeBundle writes crun's own default configuration, with the limits that dsec's side has.
-func (p *peers) writeBundle(ctx context.Context, name string, args ...string) error {
-	dir := filepath.Join(p.dir, name)
-	if said, err := exec.CommandContext(ctx, p.crun.path, "spec", "--bundle", dir).CombinedOutput(); err != nil {
+func (r *runtime) writeBundle(ctx context.Context, name string, args ...string) error {
+	dir := filepath.Join(r.dir, name+r.variant)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	if said, err := exec.CommandContext(ctx, r.path, "spec", "--bundle", dir).CombinedOutput(); err != nil {
 		return fmt.Errorf("crun spec: %w: %s", err, said)
 	}
 	text, err := os.ReadFile(dir + "/config.json")
@@ -89,10 +99,15 @@ func (p *peers) writeBundle(ctx context.Context, name string, args ...string) er
 	if err := json.Unmarshal(text, &spec); err != nil {
 		return err
 	}
-	spec.Root.Path, spec.Process.Args, spec.Process.Terminal = p.dir+"/rootfs", args, false
+	spec.Root.Path, spec.Process.Args, spec.Process.Terminal = r.dir+"/rootfs", args, false
 	spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(memoryMB << 20))}
 	spec.Linux.Resources.CPU = &specs.LinuxCPU{Quota: new(int64(cpus * 100_000))}
 	spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: new(int64(maxProcs))}
+	if r == r.filtered {
+		if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(&spec); err != nil {
+			return err
+		}
+	}
 	if text, err = json.Marshal(spec); err != nil {
 		return err
 	}
@@ -132,7 +147,7 @@ func (p *peers) enterNamespaces() error {
 }
 
 func (p *peers) close() (err error) {
-	for _, r := range []*runtime{p.crun, p.runc} {
+	for _, r := range []*runtime{p.crun, p.filtered, p.runc} {
 		for _, name := range r.held {
 			err = errors.Join(err, r.call(context.Background(), "delete", "--force", name))
 		}
@@ -165,12 +180,12 @@ func (r *runtime) newName() string {
 }
 
 func (r *runtime) once(ctx context.Context) error {
-	return r.call(ctx, "run", "--bundle", r.dir+"/once", r.newName())
+	return r.call(ctx, "run", "--bundle", r.dir+"/once"+r.variant, r.newName())
 }
 
 func (r *runtime) hold(ctx context.Context) (func(context.Context) error, error) {
 	name := r.newName()
-	if err := r.call(ctx, "run", "--detach", "--bundle", r.dir+"/hold", name); err != nil {
+	if err := r.call(ctx, "run", "--detach", "--bundle", r.dir+"/hold"+r.variant, name); err != nil {
 		return nil, err
 	}
 	r.held = append(r.held, name)
