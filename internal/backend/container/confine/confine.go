@@ -104,7 +104,7 @@ func prepare(m link.Message) (*Host, int, error) {
 			return nil, -1, err
 		}
 	}
-	// Attached, the mount goes with the old root, and costs no wait of its own when it does.
+	// Attached, the mount is buried with the old root, and costs no wait of its own at the end.
 	if err := attach(m.Files[1], "/cgroup"); err != nil {
 		return nil, -1, err
 	}

@@ -69,7 +69,7 @@ func LoopbackUp() error {
 }
 
 // stage mounts what does not depend on the image. The kernel allows a new proc only while another
-// is in full view, so this cannot wait until the old root is gone.
+// is in full view, which is why the spawner's root has one.
 func stage() error {
 	err := errors.Join(
 		Mount("proc", "/stage", "proc", inert, ""),
@@ -102,7 +102,22 @@ func pivot(shmBytes string) error {
 	); err != nil {
 		return err
 	}
-	return PivotRoot(newRoot)
+	return switchRoot(newRoot)
+}
+
+// switchRoot mounts dir over the root and enters it, as a boot does with its initramfs. Only an
+// unmount could uncover the old root: ".." stops at the top mount, also after a chroot.
+//
+// pivot_root would do as well, but it visits every thread of the host, which at thousands of
+// sandboxes costs more than all the rest of a create.
+func switchRoot(dir string) error {
+	if err := os.Chdir(dir); err != nil {
+		return err
+	}
+	if err := Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	return os.NewSyscallError("chroot", unix.Chroot("."))
 }
 
 // PivotRoot makes the mount at dir the root of this mount namespace, and detaches all outside it.

@@ -28,7 +28,8 @@ var sysMasked = []string{"firmware", "devices/virtual/powercap", "devices/virtua
 
 // enterRoot replaces the host's mounts with the read-only root that every blank starts from. Its
 // /dev and /sys serve all sandboxes, which saves each a dozen mounts. /sys shows only loopback,
-// since it belongs to the spawner's network namespace.
+// since it belongs to the spawner's network namespace. This root stays buried beneath each sandbox's,
+// so it holds nothing of the host: even its /proc shows a sandbox no process but its own.
 func enterRoot(scratch string) error {
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
@@ -44,7 +45,7 @@ func enterRoot(scratch string) error {
 		func() error { return os.Chown("empty", FirstID, FirstID) },
 		func() error { return os.WriteFile("denied", nil, 0) },
 		func() error { return os.WriteFile("."+program, self, 0o111) },
-		func() error { return confine.Mount("proc", "proc", "proc", inert|unix.MS_NODEV, "") },
+		func() error { return confine.Mount("proc", "proc", "proc", inert|unix.MS_NODEV, "hidepid=invisible") },
 		mountDev,
 		func() error { return confine.ReadOnly(".") },
 		mountSys,
