@@ -12,6 +12,7 @@ import (
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/crashpoint"
 	"github.com/dsec-sandbox/dsec/internal/layer/erofs"
+	"github.com/dsec-sandbox/dsec/internal/quota"
 	"github.com/dsec-sandbox/dsec/internal/trajectory"
 	"github.com/dsec-sandbox/dsec/internal/trajectory/journalpb"
 )
@@ -76,7 +77,8 @@ func (v sandboxService) Fork(ctx context.Context, req *dsecv1.ForkRequest) (*dse
 		return nil, err
 	}
 	outcome, err := s.once(ctx, req.GetKey(), req, func(owner *journalpb.Owner) (*dsecv1.Entry, func(bool), error) {
-		return s.fork(owner, int(req.GetCount()))
+		// The fork outlives its caller, but is bound by the quota that came with the call.
+		return s.fork(quota.WithSlices(s.ctx, quota.Slices(ctx)), owner, int(req.GetCount()))
 	})
 	if err != nil {
 		return nil, err
@@ -92,8 +94,8 @@ func (v sandboxService) Fork(ctx context.Context, req *dsecv1.ForkRequest) (*dse
 	return res, nil
 }
 
-func (s *sandbox) fork(owner *journalpb.Owner, count int) (*dsecv1.Entry, func(bool), error) {
-	heir, err := s.inheritance(s.ctx)
+func (s *sandbox) fork(ctx context.Context, owner *journalpb.Owner, count int) (*dsecv1.Entry, func(bool), error) {
+	heir, err := s.inheritance(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -105,7 +107,7 @@ func (s *sandbox) fork(owner *journalpb.Owner, count int) (*dsecv1.Entry, func(b
 		if failed.Load() {
 			return
 		}
-		if children[i], errs[i] = s.createOwned(owner, spec, heir); errs[i] != nil {
+		if children[i], errs[i] = s.createOwned(ctx, owner, spec, heir); errs[i] != nil {
 			failed.Store(true)
 		}
 	})

@@ -92,7 +92,7 @@ func (s *sandbox) ungradable(cause error) *dsecv1.Result {
 func (s *sandbox) runGrader(owner *journalpb.Owner, req *dsecv1.GradeRequest, changes []string) (*dsecv1.Result, error) {
 	layers := proto.CloneOf(s.current().GetSandbox().GetStack())
 	layers.Layers, layers.Inherited = slices.Concat(layers.GetLayers(), changes, req.GetLayers()), nil
-	grader, err := s.createOwned(owner, s.graderSpec(), layers)
+	grader, err := s.createOwned(s.ctx, owner, s.graderSpec(), layers)
 	if err != nil {
 		return nil, err
 	}

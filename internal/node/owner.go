@@ -72,13 +72,13 @@ func (s *sandbox) reserve(id, key string, asked []byte) (_ *attempt, first bool,
 }
 
 // createOwned makes a sandbox in this one's project.
-func (s *sandbox) createOwned(owner *journalpb.Owner, spec *dsecv1.Spec, layers *dsecv1.Stack) (*sandbox, error) {
+func (s *sandbox) createOwned(ctx context.Context, owner *journalpb.Owner, spec *dsecv1.Spec, layers *dsecv1.Stack) (*sandbox, error) {
 	record, err := s.node.newRecord(s.project, "", spec, layers)
 	if err != nil {
 		return nil, err
 	}
 	record.Owner = owner
-	return s.node.create(s.ctx, record)
+	return s.node.create(ctx, record)
 }
 
 // settleOwner lets a sandbox of a logged fork go free, and destroys any other that has an owner.
