@@ -39,7 +39,7 @@ func (n *Node) view(d *demand) placement.Node {
 	v := placement.Node{
 		ID: n.ID, Healthy: n.healthy(), Cordoned: !n.record.Cordoned.IsZero(), Overflow: n.record.Overflow,
 		Backends: n.status.GetBackends(), Labels: n.status.GetLabels(),
-		Load: n.status.GetLoad(), InFlight: n.creating + n.created, Room: math.MaxInt,
+		Load: n.status.GetLoad(), InFlight: n.unreported(), Room: math.MaxInt,
 		Step: 1 / float64(max(n.status.GetMaxSandboxes(), 1)),
 	}
 	// Where memory or CPU is scarcer than slots, a sandbox weighs what the others there do. A few
@@ -108,13 +108,10 @@ func (f *Fleet) choose(ctx context.Context, d *demand, count int) ([]*Node, erro
 	return chosen, short
 }
 
-func landed(chosen []*Node) {
-	for _, n := range chosen {
-		n.mu.Lock()
-		n.creating--
-		n.created++
-		n.mu.Unlock()
-	}
+func (n *Node) landed(count int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.creating -= count
 }
 
 // whyNone explains that no node takes a demand, and returns nil if one does.

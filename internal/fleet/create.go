@@ -115,10 +115,19 @@ func (c *creation) round(ctx context.Context, items []*item) {
 	}
 	unplaced := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.node != "" })
 	chosen, short := f.choose(ctx, &c.demand, len(unplaced))
-	defer landed(chosen)
+	inFlight := map[*Node]int{}
 	for i, n := range chosen {
 		unplaced[i].node = n.ID
+		inFlight[n]++
 	}
+	var asked []*Node // these land as they answer
+	defer func() {
+		for n, count := range inFlight {
+			if !slices.Contains(asked, n) {
+				n.landed(count)
+			}
+		}
+	}()
 	if errors.Is(short, fault.Unavailable) {
 		short = cmp.Or(c.whyFull(), short)
 	}
@@ -138,11 +147,10 @@ func (c *creation) round(ctx context.Context, items []*item) {
 			it.fail(short)
 		}
 	}
-	var nodes []*Node
 	for id, batch := range byNode {
 		switch n, err := f.find(ctx, id); {
 		case err == nil:
-			nodes = append(nodes, n)
+			asked = append(asked, n)
 		case errors.Is(err, fault.SandboxLost), errors.Is(err, fault.NotFound): // as definite as a refusal
 			for _, it := range batch {
 				it.replaces = it.attempt
@@ -151,7 +159,11 @@ func (c *creation) round(ctx context.Context, items []*item) {
 			failAll(batch, err)
 		}
 	}
-	_ = Each(nodes, func(n *Node) error { c.admit(ctx, n, byNode[n.ID]); return nil })
+	_ = Each(asked, func(n *Node) error {
+		defer n.landed(inFlight[n])
+		c.admit(ctx, n, byNode[n.ID])
+		return nil
+	})
 }
 
 func (c *creation) admit(ctx context.Context, n *Node, items []*item) {

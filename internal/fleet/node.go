@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect/v2"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
+	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/member"
 	"github.com/dsec-sandbox/dsec/internal/member/memberv1"
@@ -47,7 +48,7 @@ type Node struct {
 	silentSince time.Time // zero while the node answers
 	silence     error     // why it is silent
 	creating    int       // creates under way
-	created     int       // creates that ended after the last poll began
+	reported    int64     // how many sandboxes the load in status stands for
 }
 
 // watch starts polling a node.
@@ -112,7 +113,7 @@ func (f *Fleet) poll(ctx context.Context, n *Node) {
 	n.polling.Lock()
 	defer n.polling.Unlock()
 	n.mu.Lock()
-	created, version := n.created, n.keysVersion
+	version := n.keysVersion
 	n.mu.Unlock()
 
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
@@ -133,7 +134,7 @@ func (f *Fleet) poll(ctx context.Context, n *Node) {
 	if !n.silentSince.IsZero() {
 		f.config.Log.Info("a node answers again", "node", n.ID, "silent_for", time.Since(n.silentSince).Round(time.Millisecond))
 	}
-	n.silentSince, n.created = time.Time{}, n.created-created
+	n.silentSince, n.reported = time.Time{}, report.GetAccounts()[cluster.RootProject].GetSandboxes()
 	n.status, n.accounts, n.layers = report.GetStatus(), report.GetAccounts(), report.GetLayers()
 	if report.GetKeysVersion() != version {
 		n.keys, n.keysVersion = report.GetKeys(), report.GetKeysVersion()
@@ -149,6 +150,13 @@ func (f *Fleet) silent(n *Node, cause error) {
 		n.silentSince = time.Now()
 		f.config.Log.Warn("a node is silent", "node", n.ID, "cause", n.silence)
 	}
+}
+
+// unreported is how many more sandboxes the node has, or is about to, than its load shows. Each
+// answer to a create brings the node's count, which includes what other gateways have placed there:
+// going by polls alone, a burst would pile up on the nodes that were polled first. It needs mu held.
+func (n *Node) unreported() int {
+	return n.creating + int(n.accounts[cluster.RootProject].GetSandboxes()-n.reported)
 }
 
 // healthy needs mu held.

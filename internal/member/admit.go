@@ -3,6 +3,7 @@ package member
 import (
 	"context"
 	"errors"
+	"strings"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/fault"
@@ -63,7 +64,8 @@ func (m *Member) Admit(ctx context.Context, req *memberv1.AdmitRequest) (*member
 		}
 	}
 	m.mu.Unlock()
-	res.Accounts = map[string]*memberv1.Account{}
+	root, _, _ := strings.Cut(rpc.Project(ctx), "/")
+	res.Accounts = map[string]*memberv1.Account{root: accountMessage(m.meter.Account(root))}
 	for _, slice := range quota.Slices(ctx) {
 		res.Accounts[slice.Project] = accountMessage(m.meter.Account(slice.Project))
 	}

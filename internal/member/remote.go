@@ -116,6 +116,9 @@ func (r *remote) NewClientStream(ctx context.Context, spec connect.Spec) (connec
 // whatever code Connect guessed for it.
 func (r *remote) blame(err error) error {
 	failure, ok := errors.AsType[*connect.Error](err)
+	if ok && failure.Code() == connect.CodeUnknown && errors.Is(err, io.EOF) {
+		return io.EOF // a connection that breaks wraps it too, but with a code
+	}
 	if !ok || failure.IsRemote() && failure.Code() != connect.CodeUnauthenticated {
 		return err
 	}

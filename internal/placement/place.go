@@ -27,7 +27,7 @@ type Node struct {
 	Load float64
 	// Step is how much one more sandbox is expected to add to Load.
 	Step float64
-	// InFlight counts the creates sent to the node that Load does not show yet.
+	// InFlight counts the sandboxes, made or on their way, that Load does not show yet.
 	InFlight int
 	// Cached is the share of the request's layers that the node has, from 0 to 1.
 	Cached float64
