@@ -18,6 +18,9 @@ const defaultConfig = "/etc/dsec/config.yaml"
 // such commands, so that one file serves `dsec serve` and `dsec down`.
 func withConfigFile(cmd *cobra.Command) *cobra.Command {
 	path := cmd.Flags().String("config", "", "YAML `file` with a key for each flag; flags override it (default "+defaultConfig+", unless --data is given)")
+	var origins configfile.Origins
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return origins.Explain(run(cmd, args)) }
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		name := *path
 		if name == "" {
@@ -34,7 +37,8 @@ func withConfigFile(cmd *cobra.Command) *cobra.Command {
 			return fmt.Errorf("read the config file: %w", err)
 		}
 		defer file.Close()
-		return configfile.Apply(name, file, cmd.Flags(), func(key string) bool { return isServerFlag(cmd.Root(), key) })
+		origins, err = configfile.Apply(name, file, cmd.Flags(), func(key string) bool { return isServerFlag(cmd.Root(), key) })
+		return err
 	}
 	return cmd
 }

@@ -75,7 +75,7 @@ func openDataDir(path string) (_ *dataDir, err error) {
 	if errors.Is(err, os.ErrPermission) {
 		return nil, fmt.Errorf("open the data folder: %w: use sudo, or give another --data", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("open the data folder: %w", err)
+		return nil, fmt.Errorf("open the data folder (--data): %w", err)
 	}
 	// A POSIX lock, unlike flock, names its holder and is never inherited by a helper.
 	lock := unix.Flock_t{Type: unix.F_WRLCK}

@@ -26,13 +26,13 @@ var errRemoved = errors.New("an operator removed this node from the cluster")
 
 type joinFunc func(context.Context, *memberv1.JoinRequest) (*memberv1.JoinResponse, error)
 
-// exposeNode serves the node to gateways in other processes. toward is the URL of any part of the
-// cluster: by default the node uses its address on the route to that.
-func (p *process) exposeNode(n *runningNode, o NodeOptions, toward string) (err error) {
+// exposeNode serves the node to gateways in other processes. flag is the one that set its address.
+// toward is the URL of any part of the cluster: by default the node uses its address on the route to that.
+func (p *process) exposeNode(n *runningNode, o NodeOptions, flag, toward string) (err error) {
 	listen := cmp.Or(o.NodeListen, ":0")
 	host, port, err := net.SplitHostPort(listen)
 	if err != nil {
-		return fmt.Errorf("the node's address: %w", err)
+		return fmt.Errorf("%s: %w", flag, err)
 	}
 	if o.Advertise == "" && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		if host, err = addressToward(toward); err != nil {
@@ -43,7 +43,7 @@ func (p *process) exposeNode(n *runningNode, o NodeOptions, toward string) (err 
 		}
 	}
 	var l net.Listener
-	if l, err = p.listen("address for the node", listen, &p.data.state.NodePort); err != nil {
+	if l, err = p.listen(flag, listen, &p.data.state.NodePort); err != nil {
 		return err
 	}
 	_, port, _ = net.SplitHostPort(l.Addr().String())

@@ -48,7 +48,7 @@ func Serve(ctx context.Context, c ServeConfig) error {
 			return err
 		}
 		if len(c.Etcd.URLs) > 0 { // other gateways may share that etcd
-			if err := p.exposeNode(n, c.NodeOptions, c.Etcd.URLs[0]); err != nil {
+			if err := p.exposeNode(n, c.NodeOptions, "--node-listen", c.Etcd.URLs[0]); err != nil {
 				return err
 			}
 		}
@@ -110,7 +110,7 @@ func Node(ctx context.Context, c NodeConfig) error {
 		if err != nil {
 			return err
 		}
-		if err := p.exposeNode(n, c.NodeOptions, c.Join[0]); err != nil {
+		if err := p.exposeNode(n, c.NodeOptions, "--listen", c.Join[0]); err != nil {
 			return err
 		}
 		if err := p.stayJoined(ctx, n.join, p.provingStore(gateways.join)); err != nil {

@@ -94,7 +94,7 @@ func (p *process) openStore(ctx context.Context) (err error) {
 		}
 	}
 	if p.store, err = store.Open(ctx, cmp.Or(p.options.Store, p.data.join("store"))); err != nil {
-		return fmt.Errorf("open the store: %w", err)
+		return fmt.Errorf("open the store (--store): %w", err)
 	}
 	return nil
 }

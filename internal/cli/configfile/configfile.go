@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -18,14 +20,32 @@ const (
 	maxSize = 1 << 20
 )
 
+// Origins says, for each flag that a file has set, where: "FILE:LINE: KEY".
+type Origins map[string]string
+
+var flagPattern = regexp.MustCompile(`--([a-z][a-z0-9-]*)`)
+
+// Explain adds its origin to an error that names such a flag, since its reader never typed the flag.
+func (o Origins) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, match := range flagPattern.FindAllStringSubmatch(err.Error(), -1) {
+		if origin, ok := o[match[1]]; ok {
+			return fmt.Errorf("%s: %w", origin, err)
+		}
+	}
+	return err
+}
+
 // Apply sets each flag that the command line has not. It skips the keys that belong elsewhere, and
 // refuses all others. Its errors start with the file's name and the line.
-func Apply(name string, r io.Reader, flags *pflag.FlagSet, elsewhere func(key string) bool) error {
+func Apply(name string, r io.Reader, flags *pflag.FlagSet, elsewhere func(key string) bool) (Origins, error) {
 	settings, err := parse(r)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	seen := map[string]int{}
+	seen, origins := map[string]int{}, Origins{}
 	for i := 0; i < len(settings); i += 2 {
 		written, line := settings[i].Value, settings[i].Line
 		key := strings.ToLower(strings.ReplaceAll(strings.TrimLeft(strings.TrimSpace(written), "-"), "_", "-"))
@@ -40,14 +60,15 @@ func Apply(name string, r io.Reader, flags *pflag.FlagSet, elsewhere func(key st
 		case key == "config" || key == "help" || flag == nil && !elsewhere(key):
 			err = fmt.Errorf("unknown key; keys are the names of the flags%s", suggestion(flags, key))
 		case flag != nil && !flag.Changed:
+			origins[key] = fmt.Sprintf("%s:%d: %s", name, line, written)
 			line, err = set(flags, flag, value)
 		}
 		if err != nil {
-			return fmt.Errorf("%s:%d: %s: %w", name, line, written, err)
+			return nil, fmt.Errorf("%s:%d: %s: %w", name, line, written, err)
 		}
 		seen[key] = settings[i].Line
 	}
-	return nil
+	return origins, nil
 }
 
 // parse returns the file's keys and values, alternating.
@@ -108,6 +129,9 @@ func set(flags *pflag.FlagSet, flag *pflag.Flag, value *yaml.Node) (line int, er
 			var invalid *pflag.InvalidValueError
 			if errors.As(err, &invalid) {
 				err = invalid.Unwrap()
+			}
+			if number, ok := errors.AsType[*strconv.NumError](err); ok {
+				err = number.Err
 			}
 			return item.Line, fmt.Errorf("%q is not a valid %s: %w", text, flag.Value.Type(), err)
 		}
