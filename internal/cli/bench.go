@@ -18,6 +18,7 @@ func newBench() *cobra.Command {
 		newBenchGrade(),
 		newBenchNetwork(),
 		newBenchChaos(),
+		newBenchCluster(),
 		newBenchAdopt(),
 		newBenchSoak(),
 	)
