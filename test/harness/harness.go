@@ -31,6 +31,8 @@ type Options struct {
 	Data string
 	// Dir holds the data folder and the log, in place of a temporary folder.
 	Dir string
+	// Host is the machine that it runs on, if not the test's own. Only a node or a gateway has one.
+	Host *Host
 }
 
 var shared struct {

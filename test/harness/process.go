@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/testenv"
 )
@@ -36,13 +37,26 @@ func (s *Server) Kill(t testing.TB) {
 	s.kill()
 }
 
-// Restart kills the server if it is running, and starts it on the same data folder and address.
-func (s *Server) Restart(t testing.TB) {
+// Restart kills the server if it is running, and starts it on the same data folder and address,
+// with any further flags.
+func (s *Server) Restart(t testing.TB, flags ...string) {
 	t.Helper()
 	s.Kill(t)
+	s.opts.Args = slices.Concat(s.opts.Args, flags)
 	if err := s.start(); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// AwaitExit waits until the server has ended by itself, and returns its exit status.
+func (s *Server) AwaitExit(t testing.TB) int {
+	t.Helper()
+	select {
+	case <-s.exited:
+	case <-time.After(testenv.Patience()):
+		t.Fatalf("dsec %s is still running", s.opts.Role)
+	}
+	return s.cmd.ProcessState.ExitCode()
 }
 
 // Down runs "dsec down" and fails the test if anything is left. Restart works afterwards.

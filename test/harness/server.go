@@ -81,6 +81,9 @@ func (s *Server) prepare(template string) (err error) {
 		if s.URL, err = freeURL(); err != nil {
 			return err
 		}
+		if s.opts.Host != nil {
+			s.URL = strings.Replace(s.URL, "127.0.0.1", s.opts.Host.IP, 1)
+		}
 	}
 	if template != "" {
 		return copyData(template, s.DataDir)
@@ -126,6 +129,7 @@ func (s *Server) start() error {
 	cmd, exited := exec.Command(s.binary, s.arguments()...), make(chan struct{})
 	cmd.Env = append(os.Environ(), s.opts.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
+	s.opts.Host.enter(cmd)
 	if s.cgroup != nil {
 		s.cgroup.Enter(cmd)
 	}
@@ -144,7 +148,7 @@ func (s *Server) start() error {
 		}
 		return s.connect()
 	})
-	if err == nil && !s.running() {
+	if err == nil && !s.running() && s.opts.Role != "node" {
 		err = errors.New(cmd.ProcessState.String())
 	}
 	if err != nil {
