@@ -79,7 +79,7 @@ func New(config Config) (*Client, error) {
 		return nil, errorf(fault.InvalidArgument, "the token or the project contains a control character")
 	}
 	// A command may be silent for hours, so only TCP's probes can tell that its gateway is gone.
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{
+	dialer := net.Dialer{Timeout: dialTimeout, Control: limitUnanswered, KeepAliveConfig: net.KeepAliveConfig{
 		Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3,
 	}}
 	c.http = &http.Transport{

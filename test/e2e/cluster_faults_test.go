@@ -47,14 +47,15 @@ func TestClusterOutlivesItsParts(t *testing.T) {
 	lan, ctx := harness.NewNetwork(t), t.Context()
 	etcd := harness.StartEtcd(t, lan.AddHost(t), lan.AddHost(t), lan.AddHost(t))
 	store, data, token := t.TempDir(), t.TempDir(), iam.NewSecret()
-	startGateway := func(flags ...string) *harness.Server {
+	startGateway := func(host *harness.Host, flags ...string) *harness.Server {
 		flags = append(append(flags, "--store", store, "--node-grace", "15s"), etcd.Flags()...)
-		return harness.Start(t, harness.Options{Role: "gateway", Host: lan.AddHost(t), Args: flags, Env: []string{"DSEC_TOKEN=" + token}})
+		return harness.Start(t, harness.Options{Role: "gateway", Host: host, Args: flags, Env: []string{"DSEC_TOKEN=" + token}})
 	}
-	doomedGateway := startGateway()
+	gatewayHost := lan.AddHost(t)
+	doomedGateway := startGateway(gatewayHost)
 	_, err := harness.Connect(t, dsec.Config{URL: doomedGateway.URL, Token: token}).Nodes(ctx)
 	failsAs(t, err, dsec.ErrPermissionDenied, "use https://")
-	urls := strings.ReplaceAll(doomedGateway.URL+","+startGateway("--data", data).URL, "http:", "https:")
+	urls := strings.ReplaceAll(doomedGateway.URL+","+startGateway(lan.AddHost(t), "--data", data).URL, "http:", "https:")
 	trust := &tls.Config{RootCAs: x509.NewCertPool()}
 	testenv.Eventually(t, func() error {
 		authority, err := os.ReadFile(filepath.Join(data, "ca.pem"))
@@ -132,11 +133,11 @@ func TestClusterOutlivesItsParts(t *testing.T) {
 
 	doomedHost.CutOff(t) // a machine that dies says nothing
 	doomed.Kill(t)
+	gatewayHost.CutOff(t)
 	doomedGateway.Kill(t)
 	etcd.KillLeader(t)
 	cutHost.CutOff(t)
 	cluster.AwaitNode(t, cut.Name, "silent")
-	advance(rollouts[12:])
 	cutHost.Reconnect(t)
 	advance(rollouts[6:])
 	testenv.Eventually(t, func() error {

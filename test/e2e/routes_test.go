@@ -55,6 +55,7 @@ var trespasses = map[string]trespass{
 	"BuildService/UploadContext": {`{"data": "bm8gdGFy"}`, codes.InvalidArgument},
 	"BuildService/Build":         {`{"name": "loot", "dockerfile": "RlJPTQo="}`, codes.InvalidArgument},
 
+	"FunctionService/Call":        {`{"language": "python", "code": "pass", "image": "private"}`, codes.NotFound},
 	"MonitorService/Overview":     {`{}`, codes.OK},
 	"MonitorService/ListRollouts": {`{"project": "PROJECT"}`, codes.OK},
 
@@ -85,6 +86,10 @@ var plainRoutes = []struct {
 	{"GET", "/authority", 401, 401},
 	{"GET", "/", 302, 302},
 	{"GET", "/console/", 200, 200},
+	{"POST", "/fn/none/run_code", 401, 401},
+	{"GET", "/fn/none/v1/ping", 401, 401},
+	{"POST", "/run_code", 401, 401},
+	{"GET", "/v1/ping", 200, 200},
 	{"GET", "/metrics", 401, 200},
 	{"GET", "/ports/BOX/80/", 401, 404},
 }

@@ -19,14 +19,14 @@ var tiers = [][]string{
 	{"internal/cli", "internal/bench", "internal/server", "internal/doctor"},
 	{"internal/compat", "internal/console", "internal/metrics"},
 	{"internal/gateway", "internal/build"},
-	{"internal/iam", "internal/fleet", "internal/placement", "internal/cluster", "internal/member", "internal/quota"},
-	{"internal/node", "internal/trajectory", "internal/egress", "internal/grade", "internal/density"},
+	{"internal/iam", "internal/fleet", "internal/placement", "internal/cluster", "internal/member"},
+	{"internal/node", "internal/trajectory", "internal/egress", "internal/grade", "internal/density", "internal/quota"},
 	{"internal/backend"},
 	{"internal/agent"},
 	{"internal/image", "internal/layer", "internal/store"},
 	{"sdk/go"},
 	{
-		"api", "internal/fault", "internal/ids", "internal/rpc", "internal/requestid", "internal/tally", "internal/tunnel",
+		"api", "internal/fault", "internal/ids", "internal/rpc", "internal/requestid", "internal/tally", "internal/tunnel", "internal/portconn",
 		"internal/pki", "internal/statefile", "internal/crashpoint", "internal/version", "internal/testenv",
 	},
 }

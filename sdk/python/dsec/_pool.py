@@ -13,7 +13,8 @@ from typing import Any
 import aiohttp
 
 _MAX_CONNECTIONS = 60_000
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+# Probes wait while a request is unanswered, so that needs a limit of its own, in milliseconds.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
 
 
 class Pool:
