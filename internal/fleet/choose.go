@@ -91,21 +91,35 @@ func (f *Fleet) plan(d *demand, count int) []*Node {
 // landed. If it picks fewer, the error says why; with no error, it is worth choosing again.
 func (f *Fleet) choose(ctx context.Context, d *demand, count int) ([]*Node, error) {
 	var short error
-	if len(d.limits) > 0 && (f.stale(d.limits) || len(f.plan(d, count)) < count) {
+	if len(d.limits) > 0 {
+		if !f.stale(d.limits) {
+			if chosen := f.reserve(d, count, count); len(chosen) == count {
+				return chosen, nil
+			}
+		}
 		short = f.makeRoom(ctx, d, count)
 	}
+	chosen := f.reserve(d, 0, count)
+	if len(chosen) == 0 && count > 0 {
+		short = cmp.Or(f.whyNone(d), short)
+	}
+	return chosen, short
+}
+
+// reserve plans up to most sandboxes and counts them as in flight, unless that is fewer than least.
+func (f *Fleet) reserve(d *demand, least, most int) []*Node {
 	f.choosing.Lock()
 	defer f.choosing.Unlock()
-	chosen := f.plan(d, count)
+	chosen := f.plan(d, most)
+	if len(chosen) < least {
+		return nil
+	}
 	for _, n := range chosen {
 		n.mu.Lock()
 		n.creating++
 		n.mu.Unlock()
 	}
-	if len(chosen) == 0 && count > 0 {
-		short = cmp.Or(f.whyNone(d), short)
-	}
-	return chosen, short
+	return chosen
 }
 
 func (n *Node) landed(count int) {

@@ -61,17 +61,28 @@ func (f *Fleet) RoomOn(ctx context.Context, n *Node, spec *dsecv1.Spec, limits [
 // open lists the nodes that share what is free of a quota.
 func (f *Fleet) open() []string {
 	var open []string
-	for _, v := range viewAll(f.Nodes(), &demand{}) {
-		if v.Healthy && !v.Cordoned {
-			open = append(open, v.ID)
+	for _, n := range f.Nodes() {
+		if n.open() {
+			open = append(open, n.ID)
 		}
 	}
 	return open
 }
 
+func (n *Node) open() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.healthy() && n.record.Cordoned.IsZero()
+}
+
 // stale reports whether a quota was cut among fewer nodes than there are now, or not at all.
 func (f *Fleet) stale(limits []Limit) bool {
-	open := len(f.open())
+	open := 0
+	for _, n := range f.Nodes() {
+		if n.open() {
+			open++
+		}
+	}
 	return slices.ContainsFunc(limits, func(limit Limit) bool { return f.ledger(limit).Spread < open })
 }
 

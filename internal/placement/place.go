@@ -12,6 +12,9 @@ const (
 	samples = 4
 	// cacheBonus is the share of its load that a node is forgiven for having all the layers.
 	cacheBonus = 0.05
+	// A request for more than fanOut sandboxes is placed in runs of up to maxRun on one node, since a
+	// gateway pays for each node that it calls, and hardly for each sandbox.
+	fanOut, maxRun = 32, 6
 )
 
 // Node is what is known of a node at the moment of choosing.
@@ -82,7 +85,7 @@ func Place(nodes []Node, r Request, count int, random *rand.Rand) []int {
 			open = append(open, i)
 		}
 	}
-	chosen := make([]int, 0, count)
+	chosen, run := make([]int, 0, count), min((count+fanOut-1)/fanOut, maxRun)
 	for len(chosen) < count {
 		if regularLoad >= r.OverflowAt*float64(regular) {
 			open, reserve = append(open, reserve...), nil
@@ -99,11 +102,17 @@ func Place(nodes []Node, r Request, count int, random *rand.Rand) []int {
 			}
 		}
 		i := open[best]
-		chosen = append(chosen, i)
-		if !nodes[i].Overflow {
-			regularLoad += nodes[i].Step
+		take := min(run, count-len(chosen), nodes[i].Room-given[i])
+		if len(open) <= fanOut { // it will call them all anyway
+			take = 1
 		}
-		if given[i]++; given[i] == nodes[i].Room {
+		for range take {
+			chosen = append(chosen, i)
+		}
+		if !nodes[i].Overflow {
+			regularLoad += float64(take) * nodes[i].Step
+		}
+		if given[i] += take; given[i] == nodes[i].Room {
 			open = slices.Delete(open, best, best+1)
 		}
 	}

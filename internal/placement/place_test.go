@@ -32,7 +32,7 @@ func TestPlaceUsesAllTheRoomOfNodesThatQualifyAndNoOther(t *testing.T) {
 		}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		nodes, count := rapid.SliceOfN(node, 0, 40).Draw(t, "nodes"), rapid.IntRange(0, 30).Draw(t, "count")
+		nodes, count := rapid.SliceOfN(node, 0, 400).Draw(t, "nodes"), rapid.IntRange(0, 100).Draw(t, "count")
 		r := Request{Backend: "container", Labels: labels.Draw(t, "wanted")}
 		var placed, room int
 		for i, given := range shares(nodes, r, count) {
@@ -57,8 +57,14 @@ func TestPlaceUsesAllTheRoomOfNodesThatQualifyAndNoOther(t *testing.T) {
 }
 
 func TestBurstIsSpreadEvenly(t *testing.T) {
-	if given := shares(emptyNodes(160), anywhere, 32_000); slices.Max(given) > 205 {
+	if given := shares(emptyNodes(160), anywhere, 32_000); slices.Max(given) > 212 {
 		t.Errorf("a node was given %d, where the mean is 200", slices.Max(given))
+	}
+}
+
+func TestBatchGoesToFewOfManyNodes(t *testing.T) {
+	if used := slices.DeleteFunc(shares(emptyNodes(160), anywhere, 256), func(given int) bool { return given == 0 }); len(used) > 43 {
+		t.Errorf("a batch of 256 went to %d nodes", len(used))
 	}
 }
 
