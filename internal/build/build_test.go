@@ -124,6 +124,22 @@ func TestCopy(t *testing.T) {
 	}
 }
 
+func TestChmod(t *testing.T) {
+	for _, c := range []struct {
+		text          string
+		before, after uint32
+	}{
+		{"755", 0o104600, 0o100755}, {"4750", 0o100644, 0o104750}, {"+x", 0o102644, 0o102755},
+		{"u=rwX,go=rX", 0o100600, 0o100644}, {"u=rwX,go=rX", 0o40600, 0o40755}, {"700", 0o41777, 0o40700},
+	} {
+		if change, err := parseChmod(c.text); err != nil {
+			t.Error(err)
+		} else if got := change(c.before); got != c.after {
+			t.Errorf("%s makes %o of %o, want %o", c.text, got, c.before, c.after)
+		}
+	}
+}
+
 func TestFilesFromWindows(t *testing.T) {
 	const text = "FROM scratch\r\nCOPY <<E \\\r\n /x\r\né\r\nE\r\n"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -164,6 +180,7 @@ var refusals = []struct {
 	{"FROM scratch\nCOPY escape /", fault.InvalidArgument, "line 2: escape is not in the build context"},
 	{"FROM scratch\nCOPY loop /", fault.InvalidArgument, "line 2: /loop has too many levels"},
 	{"FROM scratch\nCOPY --chown=ghost a.txt /", fault.InvalidArgument, `line 2: "ghost" is not in`},
+	{"FROM scratch\nCOPY --chmod=rwx a.txt /", fault.InvalidArgument, "line 2: --chmod=rwx is not a mode"},
 	{"FROM scratch AS a\nCOPY --from=a / /", fault.InvalidArgument, "line 2: stage 0 depends on itself"},
 	{"FROM scratch\nADD http://files.test/x /", fault.PermissionDenied, "line 2: ADD http://files.test/x: not granted"},
 	{"FROM scratch\nENV A=x\n" + strings.Repeat("ENV A=$A$A$A$A\n", 30), fault.InvalidArgument, "line 11: the variables have"},

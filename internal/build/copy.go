@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
@@ -32,7 +31,7 @@ type copier struct {
 	dest     string      // without links
 	intoDest bool        // files go inside dest, rather than become it
 	owner    owner
-	mode     uint32
+	newMode  func(uint32) uint32
 	excluded *patternmatcher.PatternMatcher
 
 	items     []item
@@ -69,11 +68,9 @@ func (c *copier) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if c.chmod != "" {
-		mode, err := strconv.ParseUint(c.chmod, 8, 12)
-		if err != nil {
-			return fault.Unsupported.Errorf("--chmod=%.40s is not supported: give an octal mode, such as 755", c.chmod)
+		if c.newMode, err = parseChmod(c.chmod); err != nil {
+			return err
 		}
-		c.mode = uint32(mode)
 	}
 	c.excluded, err = patternmatcher.New(c.exclude)
 	return fault.InvalidArgument.Wrap(err)
@@ -199,7 +196,7 @@ func (c *copier) emit(it item, keepOwner bool) error {
 		it.UID, it.GID = c.owner.uid, c.owner.gid
 	}
 	if c.chmod != "" && it.Type() != unix.S_IFLNK {
-		it.Mode = it.Type() | c.mode
+		it.Mode = c.newMode(it.Mode)
 	}
 	if c.chown != "" || c.chmod != "" {
 		it.Marks = 0
