@@ -6,7 +6,7 @@ fails is a Result; anything else raises an Error.
 
 from ._client import AsyncClient, AsyncJob
 from ._process import AsyncProcess, AsyncShell
-from ._records import Change, Entry, Event, FileEvent, FileInfo, Image, Info, Usage
+from ._records import Change, Endpoint, Entry, Event, FileEvent, FileInfo, Image, Info, Usage
 from ._results import Chunk, Gap, Grade, Result
 from ._sandbox import AsyncSandbox
 from ._spec import Spec
@@ -32,6 +32,7 @@ __all__ = [
     "Change",
     "Chunk",
     "Client",
+    "Endpoint",
     "Entry",
     "Error",
     "Event",

@@ -80,6 +80,14 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """Where a port of a sandbox is reached, for any HTTP or WebSocket client. The headers hold the token."""
+
+    url: str
+    headers: dict[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Event:
     """Something that a sandbox tried or ran into."""
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._files import Files
 from ._process import AsyncProcess, AsyncShell, clean_up
-from ._records import Change, Entry, Event, Info, Usage, parse, parse_entry
+from ._records import Change, Endpoint, Entry, Event, Info, Usage, parse, parse_entry
 from ._results import Grade, Result, parse_grade, parse_result
 from ._spec import Command, StrPath, command_message, limit
 from ._transport import Transport
@@ -189,6 +189,11 @@ class AsyncSandbox(Files):
     async def set_network(self, grants: Sequence[str]) -> None:
         """Replace the sandbox's grants, and cut the connections that they no longer allow."""
         await self._call("SandboxService/SetNetwork", grants=as_list("grants", grants))
+
+    async def endpoint(self, port: int) -> Endpoint:
+        """Say how to reach an HTTP or WebSocket server on the sandbox's loopback. It needs no grant."""
+        await self._call("SandboxService/Get")  # finds a gateway that is up
+        return Endpoint(*self._transport.address(f"ports/{self.id}/{port}"))
 
     async def events(self) -> List[Event]:
         """List what the sandbox tried or ran into, such as refused connections and limits."""

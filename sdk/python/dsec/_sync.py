@@ -141,6 +141,7 @@ class Sandbox(_Scoped[AsyncSandbox]):
     changes = blocking(AsyncSandbox.changes)
     grade = blocking(AsyncSandbox.grade)
     set_network = blocking(AsyncSandbox.set_network)
+    endpoint = blocking(AsyncSandbox.endpoint)
     events = blocking(AsyncSandbox.events)
     trajectory = blocking(AsyncSandbox.trajectory)
     follow = blocking(AsyncSandbox.follow)

@@ -63,6 +63,10 @@ class Transport:
                 self.current = (index + 1) % len(self.urls)
             raise
 
+    def address(self, path: str) -> tuple[str, dict[str, str]]:
+        """Return the URL and the headers with which another HTTP client can ask the present gateway."""
+        return f"{self.urls[self.current]}/{path}", dict(self._server.headers)
+
     async def call_once(self, method: str, request: Message) -> Message:
         async with self._post(method, "application/json", _wire.encode(request)) as response:
             await _wire.raise_for_status(response)
