@@ -19,7 +19,7 @@ func newBenchNetwork() *cobra.Command {
 			return network.Run(ctx, env, o)
 		})
 	cmd.Flags().IntVar(&o.MB, "mb", 1000, "the size of each download")
-	cmd.Flags().IntVar(&o.Rounds, "rounds", 5, "downloads of each kind")
+	cmd.Flags().IntVar(&o.Rounds, "rounds", 9, "downloads of each kind")
 	cmd.Flags().IntVar(&o.Lifecycles, "lifecycles", 100, "sandboxes with a grant, and without")
 	return cmd
 }

@@ -41,6 +41,8 @@ func listenAndSteer(listener int) (link int, err error) {
 	if err := unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
 		return -1, fmt.Errorf("set SO_REUSEADDR: %w", err)
 	}
+	// The link is loopback, where the pacing of a host's default such as BBR only costs time.
+	_ = unix.SetsockoptString(listener, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	if err := unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 53}}); err != nil {
 		return -1, fmt.Errorf("bind to loopback: %w", err)
 	}
