@@ -75,9 +75,9 @@ func newCatalogLs(kind, plural string) *cobra.Command {
 	if kind == "" {
 		cmd.Flags().StringVar(&filter.Kind, "kind", "", "only those of this kind: image, layer or snapshot")
 	}
-	list := newListing(cmd, "NAME,KIND,DIGEST,LAYERS,SIZE,AGE", func(image *dsec.Image) []string {
+	list := newListing(cmd, "NAME,KIND,DIGEST,SIZE,AGE", func(image *dsec.Image) []string {
 		return []string{
-			image.GetName(), image.GetKind(), shortDigest(image.GetDigest()), fmt.Sprint(len(image.GetLayers())),
+			image.GetName(), image.GetKind(), shortDigest(image.GetDigest()),
 			formatBytes(image.GetSize()), formatAge(image.GetCreatedAt().AsTime()),
 		}
 	})
