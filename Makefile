@@ -10,7 +10,7 @@ PKG ?= ./...
 ARGS ?=
 KERNELS ?= 6.1 6.12
 
-.PHONY: build demo test test-go test-python test-lab lint
+.PHONY: build demo test test-go test-python test-toolchains test-lab lint
 .NOTPARALLEL:
 
 build:
@@ -29,6 +29,10 @@ test-go: build
 test-python: build
 	@scripts/setup base test
 	$(if $(wildcard sdk/python/tests),cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS))
+
+test-toolchains: build
+	@scripts/setup base toolchains
+	go test -exec $(CURDIR)/scripts/isolate ./test/e2e -run Toolchains -toolchains $(ARGS)
 
 test-lab: PKG = ./test/e2e
 test-lab: ARGS = -run 'Conformance$$|Lab'

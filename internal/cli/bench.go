@@ -8,7 +8,7 @@ func newBench() *cobra.Command {
 		Short: "Measure dsec on this machine, beside its peers",
 	}
 	cmd.AddCommand(
-		newBenchLifecycle(),
+		newBenchLifecycle(), newBenchFnCall(),
 		newBenchDensity(),
 		newBenchQoS(),
 		newBenchImages(),

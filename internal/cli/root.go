@@ -47,7 +47,7 @@ func newRoot() *cobra.Command {
 		newPs(), newAttach(), newKill(), newForward(),
 	)
 	section(root, "Rollouts",
-		newTop(), newLog(), newReplay(), newEvents(), newChanges(), newGrade(),
+		newTop(), newLog(), newReplay(), newEvents(), newChanges(), newGrade(), newCall(),
 	)
 	section(root, "Environments",
 		newImage(), newLayer(),

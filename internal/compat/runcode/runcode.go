@@ -23,7 +23,7 @@ import (
 const (
 	maxBodyBytes = 48 << 20
 	// heldBytes bounds the requests under way. Each counts at least leastBytes.
-	heldBytes  = 256 << 20
+	heldBytes  = 128 << 20
 	leastBytes = 4 << 10
 	// transferLimit keeps a stalled client from holding its share of heldBytes.
 	transferLimit = time.Minute

@@ -4,6 +4,7 @@ Start with Client, or with AsyncClient, which has the same methods. Times are se
 fails is a Result; anything else raises an Error.
 """
 
+from ._calls import CallOptions, CallResult
 from ._client import AsyncClient, AsyncJob
 from ._process import AsyncProcess, AsyncShell
 from ._records import Change, Endpoint, Entry, Event, FileEvent, FileInfo, Image, Info, Usage
@@ -29,6 +30,8 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncShell",
+    "CallOptions",
+    "CallResult",
     "Change",
     "Chunk",
     "Client",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _create
 from ._build import Builds
+from ._calls import Calls
 from ._config import find_server
 from ._images import Images
 from ._sandbox import AsyncSandbox
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Builds, Images):
+class AsyncClient(Builds, Calls, Images):
     """Talks to a dsec server or cluster, from any event loop, thread or forked process.
 
     url is a gateway's address, or several to fail over between. It and token default to DSEC_URL and

@@ -92,6 +92,8 @@ class Client(_Scoped[AsyncClient]):
     sandbox = blocking(AsyncClient.sandbox)
     list = blocking(AsyncClient.list)
     job = blocking(AsyncClient.job)
+    call = blocking(AsyncClient.call)
+    call_many = blocking(AsyncClient.call_many)
     import_image = blocking(AsyncClient.import_image)
     create_layer = blocking(AsyncClient.create_layer)
     pull_image = blocking(AsyncClient.pull_image)

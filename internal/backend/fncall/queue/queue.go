@@ -12,6 +12,7 @@ import (
 )
 
 // smoothing is roughly how many of the latest calls the mean time of a call is taken over.
+// The mean starts at zero, so that a node does not turn a burst away because its first calls were slow.
 const smoothing = 64
 
 // Limits bound a queue.
