@@ -3,9 +3,11 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -103,32 +105,60 @@ func TestCallFloods(t *testing.T) {
 	expectCall(t, mustCall(t, s, dsec.Function{Language: "bash", Code: "echo ok"}, ""), dsec.Exited, 0, "ok\n")
 }
 
-func TestCallEndsWithItsCaller(t *testing.T) {
-	s := harness.Shared(t)
-	const marker = "987654321"
-	running := func() bool {
+// awaitSleeper waits until the one process that sleeps for this long is there or is not, and returns its parent.
+func awaitSleeper(t *testing.T, seconds string, present bool) (parent int) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		parent = 0
 		entries, _ := os.ReadDir("/proc")
 		for _, entry := range entries {
-			if line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); strings.Contains(string(line), marker) {
-				return true
+			if line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); string(line) == "sleep\x00"+seconds+"\x00" {
+				status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
+				_, rest, _ := strings.Cut(string(status), "PPid:")
+				_, _ = fmt.Sscan(rest, &parent)
 			}
 		}
-		return false
-	}
-	await := func(want bool) {
-		testenv.Eventually(t, func() error {
-			if running() != want {
-				return fmt.Errorf("the call's process runs: %t", !want)
-			}
-			return nil
-		})
-	}
+		if (parent > 0) != present {
+			return fmt.Errorf("the call's process runs: %t", !present)
+		}
+		return nil
+	})
+	return parent
+}
+
+func sleeper(seconds string) dsec.Function {
+	f := python("import os; os.execlp('sleep', 'sleep', '" + seconds + "')")
+	f.Timeout = time.Hour
+	return f
+}
+
+func TestCallEndsWithItsCaller(t *testing.T) {
+	s := harness.Shared(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	go func() {
-		_, _ = s.Client.Call(ctx, dsec.Function{Language: "bash", Code: "sleep " + marker, Timeout: time.Hour}, nil)
-	}()
-	await(true)
+	go func() { _, _ = s.Client.Call(ctx, sleeper("987654"), nil) }()
+	awaitSleeper(t, "987654", true)
 	cancel()
-	await(false)
+	awaitSleeper(t, "987654", false)
+}
+
+// The parent of a warm call is the warm Python, and that of a cold one is the worker's agent.
+func TestCallIsNotBlamedForItsWorkersDeath(t *testing.T) {
+	s := harness.Shared(t)
+	const seconds = "1.000987"
+	warmAndCold(t, func(t *testing.T, python func(string) dsec.Function) {
+		f := sleeper(seconds)
+		f.Cold = python("").Cold
+		var r *dsec.CallResult
+		done := make(chan error, 1)
+		go func() {
+			var err error
+			r, err = s.Client.Call(t.Context(), f, nil)
+			done <- err
+		}()
+		if err := errors.Join(syscall.Kill(awaitSleeper(t, seconds, true), syscall.SIGKILL), <-done); err != nil {
+			t.Fatal(err)
+		}
+		expectCall(t, r, dsec.Exited, 0, "")
+	})
 }

@@ -111,7 +111,11 @@ func (b *Backend) spawn(k *blank) error {
 		return err
 	}
 	defer peer.Close()
-	k.agent, err = b.spawner.spawn(peer, cgroup, oomScores[k.class])
+	score := oomScores[k.class]
+	if k.worker {
+		score = 1000 // a function call can be made again, and a sandbox cannot
+	}
+	k.agent, err = b.spawner.spawn(peer, cgroup, score)
 	return err
 }
 

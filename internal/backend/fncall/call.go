@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	// replyBytes is where a batch stops, and leaves its other inputs for another call.
+	// At replyBytes or batchTime a batch stops, gives up its slot, and leaves its other inputs for another call.
 	replyBytes = 32 << 20
+	batchTime  = 30 * time.Second
 	// answerSlack is what a worker gets beyond the longest run: time to start Python, and to clean up.
 	answerSlack = 3 * time.Minute
 )
@@ -73,7 +74,7 @@ func (c *call) runOn(ctx context.Context, w *worker) (*dsecv1.CallResponse, erro
 			return res, err
 		}
 	}
-	size := 0
+	size, began := 0, time.Now()
 	for _, f.Stdin = range c.GetInputs() {
 		returned, err := w.run(ctx, &f)
 		if err != nil {
@@ -82,7 +83,7 @@ func (c *call) runOn(ctx context.Context, w *worker) (*dsecv1.CallResponse, erro
 		run := &dsecv1.CallRun{Result: backend.Describe(&returned.Result), Files: c.fetched(returned.Files)}
 		run.Result.Truncated = run.GetResult().GetTruncated() || returned.FilesLeftOut
 		res.Runs = append(res.Runs, run)
-		if size += proto.Size(run); size >= replyBytes {
+		if size += proto.Size(run); size >= replyBytes || time.Since(began) >= batchTime {
 			break
 		}
 	}

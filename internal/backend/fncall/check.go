@@ -41,7 +41,7 @@ func Normalize(c *dsecv1.CallRequest) error {
 		inRange("timeout", c.GetTimeout(), 0.001, maxSeconds),
 		inRange("compile_timeout", c.GetCompileTimeout(), 0.001, maxSeconds),
 		inRange("patience", c.GetPatience(), 0, 1e9),
-		inRange("memory_mb", c.GetMemoryMb(), 16, 1<<20),
+		inRange("memory_mb", c.GetMemoryMb(), 16, 64<<10),
 		inRange("max_procs", c.GetMaxProcs(), 1, 4096),
 		inRange("the number of inputs", len(c.GetInputs()), 0, maxInputs),
 		inRange("the size of an input in bytes", largestInput, 0, wire.MaxFunctionStdin),
