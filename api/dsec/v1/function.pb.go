@@ -184,8 +184,8 @@ type CallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset if the language has no compiler.
 	Compilation *Result `protobuf:"bytes,1,opt,name=compilation,proto3" json:"compilation,omitempty"`
-	// None if the compiler failed. Otherwise one for each input, in order, until they hold 32 MiB:
-	// call again for the rest.
+	// None if the compiler failed. Otherwise one for each input, in order, until they hold 32 MiB or
+	// have taken 30 seconds: call again for the rest.
 	Runs          []*CallRun `protobuf:"bytes,2,rep,name=runs,proto3" json:"runs,omitempty"`
 	Node          string     `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields

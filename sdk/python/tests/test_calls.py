@@ -17,7 +17,13 @@ def test_a_call(client):
 
 def test_a_batch_keeps_its_order_across_requests(client, monkeypatch):
     monkeypatch.setattr("dsec._calls._BATCH_INPUTS", 2)
-    assert [result.text for result in client.call_many("bash", "cat", ["a", b"", "é", "d", "e"])] == ["a", "", "é", "d", "e"]
+    assert [result.text for result in client.call_many("bash", "cat", ["a", b"", "é", "d", "e"])] == [
+        "a",
+        "",
+        "é",
+        "d",
+        "e",
+    ]
     assert client.call_many("bash", "cat", []) == []
 
 
@@ -36,7 +42,9 @@ def test_numpy_is_preloaded_only_if_named_and_has_fresh_random_state(client):
     client.create_layer("numpy", need(DEV / "numpy"), at="/usr/lib/python3/dist-packages")
     probe = "import sys; print('num' + 'py' in sys.modules)\n"
     assert client.call("python", probe, layers=["numpy"]).text == "False\n"
-    results = client.call_many("python", probe + "import numpy; print(numpy.random.rand())", [b""] * 3, layers=["numpy"])
+    results = client.call_many(
+        "python", probe + "import numpy; print(numpy.random.rand())", [b""] * 3, layers=["numpy"]
+    )
     assert all(result.text.startswith("True\n0.") or "e-" in result.text for result in results), results
     assert len({result.text for result in results}) == 3
 
