@@ -2,8 +2,12 @@ package disk
 
 import "sync"
 
-// maxRoom is the most that is written between scans. Each write counts as at least a maxSmall-th of it.
-const maxRoom = 256 << 20
+const (
+	// maxRoom is the most that is written between scans.
+	maxRoom = 256 << 20
+	// leastWrite is what a smaller write counts as, so that small files bring on a scan too.
+	leastWrite = smallBytes / 4
+)
 
 // Budget keeps a Dir within a limit, without scanning it after every write. Each scan leaves room
 // for what may be written before the next.
@@ -20,7 +24,7 @@ type Budget struct {
 func (b *Budget) Reserve(n, limit int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.room -= max(n, maxRoom/maxSmall); b.room >= 0 {
+	if b.room -= max(n, leastWrite); b.room >= 0 {
 		return
 	}
 	b.room = min(limit/16, maxRoom)

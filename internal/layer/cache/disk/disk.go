@@ -30,6 +30,7 @@ const (
 // have a limit of their own, which keeps them from pushing out the large ones too.
 const (
 	smallBytes = 1 << 20
+	minSmall   = 256
 	maxSmall   = 4096
 )
 
@@ -134,10 +135,11 @@ func (d Dir) Layers(limit int) []digest.Digest {
 }
 
 // Trim evicts unused layers, the longest unopened first, until the rest take at most limit bytes
-// and at most maxSmall are small. It returns the excess bytes that layers in use kept it from freeing.
+// and few enough are small. It returns the excess bytes that layers in use kept it from freeing.
 func (d Dir) Trim(limit int64) (excess int64) {
 	files, total := d.scan()
 	slices.SortFunc(files, func(a, b cached) int { return cmp.Or(a.opened.Compare(b.opened), cmp.Compare(a.path, b.path)) })
+	mostSmall := min(maxSmall, max(minSmall, int(limit/smallBytes)))
 	small := 0 // in the files not yet passed
 	for _, file := range files {
 		if file.bytes < smallBytes {
@@ -147,7 +149,7 @@ func (d Dir) Trim(limit int64) (excess int64) {
 	for _, file := range files {
 		tooMany := false
 		if file.bytes < smallBytes {
-			tooMany = small > maxSmall
+			tooMany = small > mostSmall
 			small--
 		}
 		if (total > limit || tooMany) && evict(file.path) {
