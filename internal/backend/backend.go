@@ -51,6 +51,10 @@ type Spec struct {
 	// Functions asks for a worker of package fncall, whose agent runs functions and no commands.
 	// Only containers can be that.
 	Functions bool
+	// Machine, if set, names a Capture of a sandbox with the same Spec. The new one goes on from there.
+	Machine string
+	// NoAgent is for a full VM that will never run an agent.
+	NoAgent bool
 	// OnLimit tells the trainer that the sandbox ran into a limit, such as "disk_mb".
 	OnLimit func(limit, message string)
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/image/disk"
 	"github.com/dsec-sandbox/dsec/internal/layer/convert"
 	"github.com/dsec-sandbox/dsec/internal/layer/erofs"
 	"github.com/dsec-sandbox/dsec/internal/layer/stack"
@@ -18,12 +20,18 @@ import (
 const maxJSONBytes = 4 << 20
 
 // Archive imports a tar of a root filesystem, of an OCI layout or from `docker save`. Where it holds
-// several images, name picks one.
+// several images, name picks one. It also takes a disk image, for the vm backend.
 //
 // What the archive is may show only at its end. So it becomes an EROFS image in any case, which is
 // either the one layer or else a safe, seekable view of the files that hold the layers.
 func (im *Importer) Archive(ctx context.Context, r io.Reader, name string) (Manifest, error) {
-	outer, err := convert.Tar(ctx, r, convert.Options{TempDir: im.TempDir})
+	buffered := bufio.NewReader(r)
+	if head, err := buffered.Peek(disk.SectorSize); err != nil && !errors.Is(err, io.EOF) {
+		return Manifest{}, err
+	} else if disk.Detect(head) {
+		return im.bootable(ctx, buffered)
+	}
+	outer, err := convert.Tar(ctx, buffered, convert.Options{TempDir: im.TempDir})
 	if err != nil {
 		return Manifest{}, err
 	}
@@ -60,6 +68,16 @@ func (im *Importer) Archive(ctx context.Context, r io.Reader, name string) (Mani
 	}
 	m.Layers, err = im.publish(ctx, blobs)
 	return m, err
+}
+
+func (im *Importer) bootable(ctx context.Context, r io.Reader) (Manifest, error) {
+	img, err := disk.Layer(r, im.TempDir)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer img.Close()
+	d, err := im.Lease.Publish(ctx, convert.Publishable(img))
+	return Manifest{Layers: []digest.Digest{d}, Config: HostConfig()}, err
 }
 
 // archive is the files of an imported tar.

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/layer/convert"
 	"github.com/dsec-sandbox/dsec/internal/layer/erofs"
 	"github.com/dsec-sandbox/dsec/internal/layer/stack"
@@ -20,6 +21,9 @@ import (
 // Export writes an image as a tar of an OCI layout, which `docker load` reads too. Other runtimes
 // know nothing of implied folders, so the stack's correction goes along as a last layer.
 func Export(ctx context.Context, w io.Writer, source stack.Source, m *Manifest, name, tempDir string) error {
+	if m.Machine != "" {
+		return fault.Unsupported.Errorf("a snapshot of a virtual machine cannot be exported; pack_diff makes a layer of its files")
+	}
 	opened := stack.NewOpened(source)
 	defer opened.Close()
 	layers, err := opened.Readers(ctx, m.AllLayers()...)

@@ -31,10 +31,20 @@ type Manifest struct {
 	Layers []digest.Digest `json:"layers"`
 	// Inherited are a snapshot's changes, which go on top of Layers.
 	Inherited []digest.Digest `json:"inherited,omitempty"`
-	Config    Config          `json:"config"`
+	// Machine is the memory and disk of a snapshot of a virtual machine, in a layer that is not mounted.
+	Machine digest.Digest `json:"machine,omitempty"`
+	Config  Config        `json:"config"`
 }
 
-// AllLayers returns every layer that the manifest needs, bottom to top.
+// Stored returns every layer that the manifest needs.
+func (m *Manifest) Stored() []digest.Digest {
+	if m.Machine == "" {
+		return m.AllLayers()
+	}
+	return append(m.AllLayers(), m.Machine)
+}
+
+// AllLayers returns the layers to mount, bottom to top.
 func (m *Manifest) AllLayers() []digest.Digest { return slices.Concat(m.Layers, m.Inherited) }
 
 // Save stores a manifest and returns its digest. The caller holds a lease on its layers.

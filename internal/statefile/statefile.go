@@ -40,15 +40,32 @@ func Load(path string, version int, state any) error {
 
 // Save replaces the file with state.
 func Save(path string, version int, state any) error {
+	data, err := encode(version, state)
+	if err != nil {
+		return err
+	}
+	return Replace(path, data, 0o600)
+}
+
+// SaveUnsynced is Save for state that a reboot makes worthless anyway. It does not wait for the disk.
+func SaveUnsynced(path string, version int, state any) error {
+	data, err := encode(version, state)
+	if err == nil {
+		err = os.WriteFile(path+".new", data, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+func encode(version int, state any) ([]byte, error) {
 	inner, err := json.Marshal(state)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	data, err := json.MarshalIndent(envelope{Version: version, State: inner}, "", "  ")
-	if err != nil {
-		return err
-	}
-	return Replace(path, append(data, '\n'), 0o600)
+	return append(data, '\n'), err
 }
 
 // Replace writes a file so that a reader, even after a power cut, finds it whole: old or new.

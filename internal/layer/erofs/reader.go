@@ -49,6 +49,15 @@ func NewReader(r io.ReaderAt) (*Reader, error) {
 	return reader, nil
 }
 
+// SizeOf returns the length of the image that r starts with.
+func SizeOf(r io.ReaderAt) (int64, error) {
+	blocks, err := (&Reader{r: r}).read(superOffset+superBlocks, 4)
+	if err != nil {
+		return 0, err
+	}
+	return int64(le.Uint32(blocks)) * BlockSize, nil
+}
+
 // Root returns the root folder's ID.
 func (r *Reader) Root() ID { return r.root }
 

@@ -1,0 +1,45 @@
+package backend
+
+import (
+	"context"
+	"image"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// Cloner is an Instance whose memory and running processes can be copied, along with its files.
+type Cloner interface {
+	// Capture saves a sandbox that is frozen or paused, and leaves it so. It may break the channel to
+	// the agent. It is one of the calls that the node makes one at a time.
+	Capture(ctx context.Context) (Capture, error)
+}
+
+// Capture is a whole machine at one moment.
+type Capture interface {
+	// Name is for Spec.Machine on this node, until Close.
+	Name() string
+	// Publish stores the machine as a layer, whose digest is for Spec.Machine on any node.
+	Publish(ctx context.Context) (digest.Digest, error)
+	Close()
+}
+
+// Screen is an Instance with a display, a keyboard and a mouse, which need no agent.
+type Screen interface {
+	Screenshot(ctx context.Context) (image.Image, error)
+	// Input checks all the actions, and then performs them in order.
+	Input(ctx context.Context, actions []Action) error
+}
+
+// Action is one use of the keyboard or the mouse. Its parts happen in the order of its fields.
+type Action struct {
+	// Text is typed as on a US keyboard.
+	Text string
+	// Keys are pressed together, as in "ctrl+alt+f2".
+	Keys string
+	// MoveTo is a pixel of the screen.
+	MoveTo *image.Point
+	// Press and Release name a button: "left", "middle" or "right".
+	Press, Release string
+	// Scroll is in notches of the wheel, downwards.
+	Scroll int
+}

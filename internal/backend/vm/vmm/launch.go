@@ -1,0 +1,89 @@
+package vmm
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/thread"
+)
+
+// Command returns a monitor's command, under a limit on the size of the files that it writes. A
+// snapshot's memory must fit too.
+func (m Machine) Command(program string, args ...string) *exec.Cmd {
+	limit := m.DiskBytes
+	if m.Image == nil {
+		limit = max(limit, int64(m.MemoryMB)<<20, 64<<20) // and the jailer's copy of its program
+	}
+	//nolint:noctx // it outlives every context
+	return exec.Command("/usr/bin/prlimit", append([]string{fmt.Sprint("--fsize=", limit), "--core=0", program}, args...)...)
+}
+
+// Launch starts a monitor in the machine's cgroup, as the first process of new PID, network and IPC
+// namespaces, with its output in ConsoleFile. First it calls prepare in the monitor's own mount
+// namespace, on a thread that ends afterwards, so the monitor alone inherits what prepare does.
+func (m Machine) Launch(cmd *exec.Cmd, prepare func() error) error {
+	console, err := os.OpenFile(filepath.Join(m.Dir, ConsoleFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer console.Close()
+	cmd.Stdout, cmd.Stderr, cmd.Env, cmd.Dir = console, console, []string{}, "/"
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	attr := cmd.SysProcAttr
+	attr.Setsid, attr.Cloneflags = true, unix.CLONE_NEWPID|unix.CLONE_NEWNET|unix.CLONE_NEWIPC
+
+	spare, err := thread.Start(1, func() error {
+		cgroup, err := m.EnterCgroup()
+		if err != nil {
+			return err
+		}
+		defer cgroup.Close()
+		attr.UseCgroupFD, attr.CgroupFD = true, int(cgroup.Fd())
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return os.NewSyscallError("unshare", err)
+		}
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return os.NewSyscallError("mount", err)
+		}
+		if err := prepare(); err != nil {
+			return err
+		}
+		return cmd.Start()
+	})
+	if err != nil {
+		return fmt.Errorf("start a monitor: %w", err)
+	}
+	spare.Close()
+	go cmd.Wait() //nolint:errcheck // it only reaps; the cgroup tells whether the monitor lives
+	return nil
+}
+
+// MountProc gives a jail a /proc that shows nothing but the processes of the monitor's own user.
+func MountProc(root string) error {
+	if err := os.MkdirAll(root+"/proc", 0o755); err != nil {
+		return err
+	}
+	const flags = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	return os.NewSyscallError("mount proc", unix.Mount("proc", root+"/proc", "proc", flags, "hidepid=invisible,subset=pid"))
+}
+
+// LastWords returns the end of what a machine's monitor and kernel printed, for an error message.
+func LastWords(dir string) string {
+	console, err := os.Open(filepath.Join(dir, ConsoleFile))
+	if err != nil {
+		return ""
+	}
+	defer console.Close()
+	_, _ = console.Seek(-600, io.SeekEnd) // a shorter file is read from its start
+	text, _ := io.ReadAll(io.LimitReader(console, 600))
+	return strings.Join(strings.Fields(string(text)), " ")
+}
