@@ -119,6 +119,12 @@ func (s *Server) Restart(ctx context.Context) error {
 	return s.start(ctx, s.Config.URL[len("http://"):])
 }
 
+// RestartWith is Restart with other flags in place of the earlier ones.
+func (s *Server) RestartWith(ctx context.Context, flags ...string) error {
+	s.args = flags
+	return s.Restart(ctx)
+}
+
 // Close ends the server with all its sandboxes, and removes its data.
 func (s *Server) Close() error {
 	if s.Client != nil {

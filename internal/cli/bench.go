@@ -19,6 +19,7 @@ func newBench() *cobra.Command {
 		newBenchNetwork(),
 		newBenchChaos(),
 		newBenchCluster(),
+		newBenchVM(),
 		newBenchAdopt(),
 		newBenchSoak(),
 	)

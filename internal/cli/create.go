@@ -57,6 +57,7 @@ func addResourceFlags(flags *pflag.FlagSet, spec *dsec.Spec) {
 	flags.IntVar(&spec.DiskMB, "disk-mb", 0, "limit on what the sandbox writes")
 	flags.IntVar(&spec.MaxProcs, "max-procs", 0, "limit on processes and threads")
 	flags.StringSliceVar(&spec.Network, "network", nil, "`grant`: a service, HOST:PORT, *.DOMAIN:PORT, a CIDR or \"internet\"; may be repeated")
+	flags.BoolVar(&spec.NoAgent, "no-agent", false, "for a vm whose guest has no agent")
 	flags.Var(pairs{values: &spec.NodeLabels}, "node-label", "label that its node must have; may be repeated")
 }
 

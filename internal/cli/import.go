@@ -13,7 +13,8 @@ func newImageImport() *cobra.Command {
 		Use:   "import PATH --name NAME[:TAG]",
 		Short: "Make an image of a root filesystem, `docker save` output or an OCI layout",
 		Long: `Make an image of a root filesystem, of the output of "docker save" or of an OCI layout.
-PATH is a folder, a tar (plain, gzip or zstd), or "-" for a tar on standard input.`,
+PATH is a folder, a tar (plain, gzip or zstd), or "-" for a tar on standard input.
+For the vm backend, it is a bootable disk image: qcow2 or raw.`,
 		Example: "  docker save python:3.13 | dsec image import - --name python:3.13",
 	}
 	return importCommand(cmd, "image", &dsec.ImportOptions{})

@@ -115,6 +115,8 @@ func describeEntry(entry *dsec.Entry) string {
 		return strings.TrimSuffix(kind.State.GetState()+": "+kind.State.GetReason(), ": ")
 	case *dsecv1.Entry_Event:
 		return fmt.Sprintf("event %s %s: %s", kind.Event.GetKind(), kind.Event.GetSubject(), kind.Event.GetMessage())
+	case *dsecv1.Entry_Acted:
+		return fmt.Sprint("at the screen: ", kind.Acted.GetActions())
 	case *dsecv1.Entry_Grade:
 		return fmt.Sprintf("graded with %d changes carried and %d left out: %s",
 			len(kind.Grade.GetCarried()), len(kind.Grade.GetLeftOut()), describeResult(kind.Grade.GetResult()))

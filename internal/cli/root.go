@@ -57,7 +57,7 @@ func newRoot() *cobra.Command {
 	)
 	section(root, "Server",
 		newServe(), newNode(), newGateway(), newDown(), newCluster(),
-		newDoctor(), newBench(),
+		newDoctor(), newBench(), newVM(),
 		newVersion(),
 	)
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dsec-sandbox/dsec/internal/backend/vm"
 	"github.com/dsec-sandbox/dsec/internal/density"
 )
 
@@ -115,12 +116,15 @@ func (h host) coreScheduling() Finding {
 }
 
 func (h host) machines() Finding {
-	qemu := map[string]string{"amd64": "qemu-system-x86_64", "arm64": "qemu-system-aarch64"}[runtime.GOARCH]
+	const qemu = "qemu-system-x86_64"
+	if runtime.GOARCH != "amd64" {
+		return Limited.saying("VMs need an x86-64 host")
+	}
 	if _, err := exec.LookPath(qemu); err != nil {
 		return Limited.saying("%s is not on PATH", qemu).mend("Install QEMU, then: dsec vm setup")
 	}
-	if !h.has("dev/kvm") {
-		return Limited.saying("there is no /dev/kvm, so guests run only under slow emulation (--vm-accel tcg)").
+	if err := vm.CheckKVM(); err != nil {
+		return Limited.saying("%v", err).
 			mend("Enable virtualization in the firmware, or nested virtualization on the cloud instance.")
 	}
 	return OK.saying("QEMU and /dev/kvm are present; dsec vm setup makes the guest")

@@ -29,11 +29,12 @@ func (s *sandbox) call(ctx context.Context, do func(*client.Client) error) error
 				return s.judge(ctx.Err())
 			}
 		}
+		clonings := s.clonings.Load()
 		err := s.judge(do(s.instance.Agent()))
 		if !errors.Is(err, client.ErrBroken) || outOfDescriptors(err) {
 			return err
 		}
-		if s.sleeping() != nil {
+		if s.sleeping() != nil || s.clonings.Load() != clonings {
 			continue
 		}
 		if breaks++; breaks == maxBreaks {

@@ -131,6 +131,10 @@ func (n *Node) newRecord(project, key string, asked *dsecv1.Spec, stack *dsecv1.
 func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox, err error) {
 	info, began := record.GetSandbox(), time.Now()
 	defer func() { n.counters.countCreate(info, began, err) }()
+	machine, err := takeMachine(info)
+	if err != nil {
+		return nil, err
+	}
 	if err := n.checkGrants(info.GetProject(), info.GetSpec().GetJob(), info.GetSpec().GetNetwork()); err != nil {
 		return nil, err
 	}
@@ -153,7 +157,9 @@ func (n *Node) create(ctx context.Context, record *journalpb.Record) (_ *sandbox
 		return nil, err
 	}
 	crashpoint.At("create.recorded")
-	if s.instance, err = n.config.Backends[info.GetSpec().GetBackend()].Create(ctx, s.backendSpec()); err != nil {
+	wanted := s.backendSpec()
+	wanted.Machine = machine
+	if s.instance, err = n.config.Backends[info.GetSpec().GetBackend()].Create(ctx, wanted); err != nil {
 		return nil, err
 	}
 	crashpoint.At("create.started")

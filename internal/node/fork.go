@@ -45,7 +45,7 @@ func (v sandboxService) Snapshot(ctx context.Context, req *dsecv1.SnapshotReques
 	if err != nil {
 		return nil, err
 	}
-	heir, err := s.inheritance(ctx)
+	heir, err := s.savedStack(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -95,10 +95,11 @@ func (v sandboxService) Fork(ctx context.Context, req *dsecv1.ForkRequest) (*dse
 }
 
 func (s *sandbox) fork(ctx context.Context, owner *journalpb.Owner, count int) (*dsecv1.Entry, func(bool), error) {
-	heir, err := s.inheritance(ctx)
+	heir, release, err := s.forkedStack(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
+	defer release()
 	crashpoint.At("fork.captured")
 	spec := s.spec()
 	children, errs := make([]*sandbox, count), make([]error, count)

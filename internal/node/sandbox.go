@@ -42,8 +42,9 @@ type sandbox struct {
 	ctx  context.Context
 	stop context.CancelCauseFunc
 
-	memory  atomic.Pointer[reading]
-	grading sync.Mutex // held through a grading, so that a sandbox has one grader at a time
+	memory   atomic.Pointer[reading]
+	clonings atomic.Int64 // each may break the channel, through no fault of the agent's
+	grading  sync.Mutex   // held through a grading, so that a sandbox has one grader at a time
 
 	life   sync.Mutex      // held through a freeze, pause, resume, loss or destruction; guards the next two
 	place  *density.Ticket // nil once it has given up its place on the node
@@ -128,6 +129,7 @@ func (s *sandbox) backendSpec() backend.Spec {
 		Protect:  spec.GetProtect(),
 		Hide:     spec.GetHide(),
 		Workdir:  spec.GetWorkdir(),
+		NoAgent:  spec.GetNoAgent(),
 		OnLimit:  func(limit, message string) { s.event(eventLimit, limit, message) },
 	}
 }

@@ -56,6 +56,9 @@ func Normalize(asked *dsecv1.Spec) (*dsecv1.Spec, error) {
 	if spec.IdleTimeout == nil {
 		spec.IdleTimeout = proto.Float64(defaultIdleTimeout)
 	}
+	if spec.GetNoAgent() && spec.GetBackend() != "vm" {
+		return spec, fault.InvalidArgument.Errorf("only the vm backend can do without an agent")
+	}
 	return spec, cmp.Or(
 		checkChoice("backend", spec.GetBackend(), defaultBackend, "microvm", "vm"),
 		checkChoice("qos", spec.GetQos(), qosBestEffort, qosLatency),

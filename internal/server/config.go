@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
+	"github.com/dsec-sandbox/dsec/internal/backend/vm"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b"
 	"github.com/dsec-sandbox/dsec/internal/density"
 	"github.com/dsec-sandbox/dsec/internal/egress"
@@ -118,6 +119,7 @@ type NodeOptions struct {
 	CallSlots    int
 	PausedLimit  time.Duration
 	Cache        cache.Flags
+	VM           vm.Flags
 }
 
 func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
@@ -134,6 +136,7 @@ func (o *NodeOptions) addFlags(flags *pflag.FlagSet, listenFlag string) {
 	flags.IntVar(&o.CallSlots, "call-slots", fncall.DefaultSlots(), "how many function calls this node runs at once")
 	flags.DurationVar(&o.PausedLimit, "paused-limit", node.DefaultPausedLimit, "how long a sandbox may stay paused before it is destroyed")
 	o.Cache.AddFlags(flags)
+	o.VM.AddFlags(flags)
 }
 
 func (o *NodeOptions) check() error {

@@ -13,6 +13,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/backend/container"
 	"github.com/dsec-sandbox/dsec/internal/backend/fncall"
+	"github.com/dsec-sandbox/dsec/internal/backend/vm"
 	"github.com/dsec-sandbox/dsec/internal/ids"
 	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 	"github.com/dsec-sandbox/dsec/internal/layer/stack"
@@ -99,7 +100,16 @@ func (p *process) openBackends(ctx context.Context, o NodeOptions, layers *cache
 		return nil, err
 	}
 	p.closeOnStop("the container backend", containers.Close)
-	return map[string]backend.Backend{"container": containers}, nil
+	backends := map[string]backend.Backend{"container": containers}
+	machines, err := vm.Open(ctx, vm.Config{Flags: o.VM, Dir: p.data.path, Agent: agent, Cgroups: containers.Cgroups(), Layers: layers, Log: p.log})
+	if err != nil {
+		return nil, err
+	}
+	for name, b := range machines {
+		p.closeOnStop("the "+name+" backend", b.Close)
+		backends[name] = b
+	}
+	return backends, nil
 }
 
 // FindAgent returns the absolute path of dsec-agent, which is path unless that is empty.

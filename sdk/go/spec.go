@@ -43,6 +43,8 @@ type Spec struct {
 	Protect, Hide []string
 	// NodeLabels are labels that the node must have.
 	NodeLabels map[string]string
+	// NoAgent is for a "vm" whose guest has no agent. It offers only its screen, keyboard and mouse.
+	NoAgent bool
 	// Key makes a repeated create return the same sandbox.
 	Key string
 }
@@ -53,7 +55,7 @@ func (s Spec) message() *dsecv1.Spec {
 		Cpus: s.CPUs, MemoryMb: clamp(s.MemoryMB), DiskMb: clamp(s.DiskMB), MaxProcs: clamp(s.MaxProcs), Qos: s.QoS,
 		Env: s.Env, SecretEnv: s.SecretEnv, User: s.User, Workdir: s.Workdir, Labels: s.Labels, Job: s.Job,
 		IdleTimeout: optionalSeconds(s.IdleTimeout), Lifetime: seconds(s.Lifetime),
-		Network: s.Network, Protect: s.Protect, Hide: s.Hide, NodeLabels: s.NodeLabels,
+		Network: s.Network, Protect: s.Protect, Hide: s.Hide, NodeLabels: s.NodeLabels, NoAgent: s.NoAgent,
 	}
 }
 

@@ -1959,7 +1959,7 @@ var File_dsec_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"\x15dsec/v1/sandbox.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/spec.proto\x1a\x18dsec/v1/trajectory.proto\"D\n" +
+	"\x15dsec/v1/sandbox.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x14dsec/v1/screen.proto\x1a\x12dsec/v1/spec.proto\x1a\x18dsec/v1/trajectory.proto\"D\n" +
 	"\rCreateRequest\x12!\n" +
 	"\x04spec\x18\x01 \x01(\v2\r.dsec.v1.SpecR\x04spec\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"<\n" +
@@ -2092,7 +2092,8 @@ const file_dsec_v1_sandbox_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x1d\n" +
 	"\n" +
 	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\x12\x1c\n" +
-	"\tprocesses\x18\x04 \x01(\x05R\tprocesses2\xbd\t\n" +
+	"\tprocesses\x18\x04 \x01(\x05R\tprocesses2\xb6\n" +
+	"\n" +
 	"\x0eSandboxService\x129\n" +
 	"\x06Create\x12\x16.dsec.v1.CreateRequest\x1a\x17.dsec.v1.CreateResponse\x12E\n" +
 	"\n" +
@@ -2117,7 +2118,10 @@ const file_dsec_v1_sandbox_proto_rawDesc = "" +
 	"\x06Events\x12\x16.dsec.v1.EventsRequest\x1a\x17.dsec.v1.EventsResponse\x12G\n" +
 	"\n" +
 	"Trajectory\x12\x1a.dsec.v1.TrajectoryRequest\x1a\x1b.dsec.v1.TrajectoryResponse0\x01\x126\n" +
-	"\x05Usage\x12\x15.dsec.v1.UsageRequest\x1a\x16.dsec.v1.UsageResponseB1Z/github.com/dsec-sandbox/dsec/api/dsec/v1;dsecv1b\x06proto3"
+	"\x05Usage\x12\x15.dsec.v1.UsageRequest\x1a\x16.dsec.v1.UsageResponse\x12E\n" +
+	"\n" +
+	"Screenshot\x12\x1a.dsec.v1.ScreenshotRequest\x1a\x1b.dsec.v1.ScreenshotResponse\x120\n" +
+	"\x03Act\x12\x13.dsec.v1.ActRequest\x1a\x14.dsec.v1.ActResponseB1Z/github.com/dsec-sandbox/dsec/api/dsec/v1;dsecv1b\x06proto3"
 
 var (
 	file_dsec_v1_sandbox_proto_rawDescOnce sync.Once
@@ -2181,6 +2185,10 @@ var file_dsec_v1_sandbox_proto_goTypes = []any{
 	(*Grade)(nil),              // 45: dsec.v1.Grade
 	(*Event)(nil),              // 46: dsec.v1.Event
 	(*Entry)(nil),              // 47: dsec.v1.Entry
+	(*ScreenshotRequest)(nil),  // 48: dsec.v1.ScreenshotRequest
+	(*ActRequest)(nil),         // 49: dsec.v1.ActRequest
+	(*ScreenshotResponse)(nil), // 50: dsec.v1.ScreenshotResponse
+	(*ActResponse)(nil),        // 51: dsec.v1.ActResponse
 }
 var file_dsec_v1_sandbox_proto_depIdxs = []int32{
 	40, // 0: dsec.v1.CreateRequest.spec:type_name -> dsec.v1.Spec
@@ -2221,28 +2229,32 @@ var file_dsec_v1_sandbox_proto_depIdxs = []int32{
 	32, // 35: dsec.v1.SandboxService.Events:input_type -> dsec.v1.EventsRequest
 	34, // 36: dsec.v1.SandboxService.Trajectory:input_type -> dsec.v1.TrajectoryRequest
 	36, // 37: dsec.v1.SandboxService.Usage:input_type -> dsec.v1.UsageRequest
-	1,  // 38: dsec.v1.SandboxService.Create:output_type -> dsec.v1.CreateResponse
-	3,  // 39: dsec.v1.SandboxService.CreateMany:output_type -> dsec.v1.CreateManyResponse
-	6,  // 40: dsec.v1.SandboxService.Get:output_type -> dsec.v1.GetResponse
-	8,  // 41: dsec.v1.SandboxService.List:output_type -> dsec.v1.ListResponse
-	10, // 42: dsec.v1.SandboxService.Update:output_type -> dsec.v1.UpdateResponse
-	12, // 43: dsec.v1.SandboxService.Destroy:output_type -> dsec.v1.DestroyResponse
-	14, // 44: dsec.v1.SandboxService.Pause:output_type -> dsec.v1.PauseResponse
-	16, // 45: dsec.v1.SandboxService.Resume:output_type -> dsec.v1.ResumeResponse
-	18, // 46: dsec.v1.SandboxService.PauseJob:output_type -> dsec.v1.JobResponse
-	18, // 47: dsec.v1.SandboxService.ResumeJob:output_type -> dsec.v1.JobResponse
-	18, // 48: dsec.v1.SandboxService.DestroyJob:output_type -> dsec.v1.JobResponse
-	20, // 49: dsec.v1.SandboxService.Fork:output_type -> dsec.v1.ForkResponse
-	22, // 50: dsec.v1.SandboxService.Snapshot:output_type -> dsec.v1.SnapshotResponse
-	24, // 51: dsec.v1.SandboxService.PackDiff:output_type -> dsec.v1.PackDiffResponse
-	26, // 52: dsec.v1.SandboxService.Changes:output_type -> dsec.v1.ChangesResponse
-	29, // 53: dsec.v1.SandboxService.Grade:output_type -> dsec.v1.GradeResponse
-	31, // 54: dsec.v1.SandboxService.SetNetwork:output_type -> dsec.v1.SetNetworkResponse
-	33, // 55: dsec.v1.SandboxService.Events:output_type -> dsec.v1.EventsResponse
-	35, // 56: dsec.v1.SandboxService.Trajectory:output_type -> dsec.v1.TrajectoryResponse
-	37, // 57: dsec.v1.SandboxService.Usage:output_type -> dsec.v1.UsageResponse
-	38, // [38:58] is the sub-list for method output_type
-	18, // [18:38] is the sub-list for method input_type
+	48, // 38: dsec.v1.SandboxService.Screenshot:input_type -> dsec.v1.ScreenshotRequest
+	49, // 39: dsec.v1.SandboxService.Act:input_type -> dsec.v1.ActRequest
+	1,  // 40: dsec.v1.SandboxService.Create:output_type -> dsec.v1.CreateResponse
+	3,  // 41: dsec.v1.SandboxService.CreateMany:output_type -> dsec.v1.CreateManyResponse
+	6,  // 42: dsec.v1.SandboxService.Get:output_type -> dsec.v1.GetResponse
+	8,  // 43: dsec.v1.SandboxService.List:output_type -> dsec.v1.ListResponse
+	10, // 44: dsec.v1.SandboxService.Update:output_type -> dsec.v1.UpdateResponse
+	12, // 45: dsec.v1.SandboxService.Destroy:output_type -> dsec.v1.DestroyResponse
+	14, // 46: dsec.v1.SandboxService.Pause:output_type -> dsec.v1.PauseResponse
+	16, // 47: dsec.v1.SandboxService.Resume:output_type -> dsec.v1.ResumeResponse
+	18, // 48: dsec.v1.SandboxService.PauseJob:output_type -> dsec.v1.JobResponse
+	18, // 49: dsec.v1.SandboxService.ResumeJob:output_type -> dsec.v1.JobResponse
+	18, // 50: dsec.v1.SandboxService.DestroyJob:output_type -> dsec.v1.JobResponse
+	20, // 51: dsec.v1.SandboxService.Fork:output_type -> dsec.v1.ForkResponse
+	22, // 52: dsec.v1.SandboxService.Snapshot:output_type -> dsec.v1.SnapshotResponse
+	24, // 53: dsec.v1.SandboxService.PackDiff:output_type -> dsec.v1.PackDiffResponse
+	26, // 54: dsec.v1.SandboxService.Changes:output_type -> dsec.v1.ChangesResponse
+	29, // 55: dsec.v1.SandboxService.Grade:output_type -> dsec.v1.GradeResponse
+	31, // 56: dsec.v1.SandboxService.SetNetwork:output_type -> dsec.v1.SetNetworkResponse
+	33, // 57: dsec.v1.SandboxService.Events:output_type -> dsec.v1.EventsResponse
+	35, // 58: dsec.v1.SandboxService.Trajectory:output_type -> dsec.v1.TrajectoryResponse
+	37, // 59: dsec.v1.SandboxService.Usage:output_type -> dsec.v1.UsageResponse
+	50, // 60: dsec.v1.SandboxService.Screenshot:output_type -> dsec.v1.ScreenshotResponse
+	51, // 61: dsec.v1.SandboxService.Act:output_type -> dsec.v1.ActResponse
+	40, // [40:62] is the sub-list for method output_type
+	18, // [18:40] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
 	18, // [18:18] is the sub-list for extension extendee
 	0,  // [0:18] is the sub-list for field type_name
@@ -2254,6 +2266,7 @@ func file_dsec_v1_sandbox_proto_init() {
 		return
 	}
 	file_dsec_v1_command_proto_init()
+	file_dsec_v1_screen_proto_init()
 	file_dsec_v1_spec_proto_init()
 	file_dsec_v1_trajectory_proto_init()
 	file_dsec_v1_sandbox_proto_msgTypes[9].OneofWrappers = []any{}

@@ -61,6 +61,8 @@ type Spec struct {
 	NodeLabels map[string]string `protobuf:"bytes,21,rep,name=node_labels,json=nodeLabels,proto3" json:"node_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The end of its lifetime pauses the sandbox, in place of destroying it. Waking starts a new one.
 	PauseAtExpiry bool `protobuf:"varint,40,opt,name=pause_at_expiry,json=pauseAtExpiry,proto3" json:"pause_at_expiry,omitempty"`
+	// For a "vm" whose guest has no agent. It offers only its screen, keyboard and mouse.
+	NoAgent       bool `protobuf:"varint,22,opt,name=no_agent,json=noAgent,proto3" json:"no_agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +251,13 @@ func (x *Spec) GetPauseAtExpiry() bool {
 	return false
 }
 
+func (x *Spec) GetNoAgent() bool {
+	if x != nil {
+		return x.NoAgent
+	}
+	return false
+}
+
 // Stack is what a Spec's names meant when the sandbox was created.
 type Stack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -258,9 +267,11 @@ type Stack struct {
 	// still count as the sandbox's own changes.
 	Inherited []string `protobuf:"bytes,2,rep,name=inherited,proto3" json:"inherited,omitempty"`
 	// The image's defaults, which the Spec overrides. Each env item is NAME=value.
-	Env           []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
-	User          string   `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	Workdir       string   `protobuf:"bytes,5,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	Env     []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
+	User    string   `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir string   `protobuf:"bytes,5,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	// For a snapshot of a virtual machine, the digest of its memory and its disk.
+	Machine       string `protobuf:"bytes,6,opt,name=machine,proto3" json:"machine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,6 +337,13 @@ func (x *Stack) GetUser() string {
 func (x *Stack) GetWorkdir() string {
 	if x != nil {
 		return x.Workdir
+	}
+	return ""
+}
+
+func (x *Stack) GetMachine() string {
+	if x != nil {
+		return x.Machine
 	}
 	return ""
 }
@@ -501,7 +519,7 @@ var File_dsec_v1_spec_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12dsec/v1/spec.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\a\n" +
+	"\x12dsec/v1/spec.proto\x12\adsec.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcd\a\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x16\n" +
 	"\x06layers\x18\x02 \x03(\tR\x06layers\x12\x1a\n" +
@@ -527,7 +545,8 @@ const file_dsec_v1_spec_proto_rawDesc = "" +
 	"\x04hide\x18\x14 \x03(\tR\x04hide\x12>\n" +
 	"\vnode_labels\x18\x15 \x03(\v2\x1d.dsec.v1.Spec.NodeLabelsEntryR\n" +
 	"nodeLabels\x12&\n" +
-	"\x0fpause_at_expiry\x18( \x01(\bR\rpauseAtExpiry\x1a6\n" +
+	"\x0fpause_at_expiry\x18( \x01(\bR\rpauseAtExpiry\x12\x19\n" +
+	"\bno_agent\x18\x16 \x01(\bR\anoAgent\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -540,13 +559,14 @@ const file_dsec_v1_spec_proto_rawDesc = "" +
 	"\x0fNodeLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
-	"\r_idle_timeout\"}\n" +
+	"\r_idle_timeout\"\x97\x01\n" +
 	"\x05Stack\x12\x16\n" +
 	"\x06layers\x18\x01 \x03(\tR\x06layers\x12\x1c\n" +
 	"\tinherited\x18\x02 \x03(\tR\tinherited\x12\x10\n" +
 	"\x03env\x18\x03 \x03(\tR\x03env\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x18\n" +
-	"\aworkdir\x18\x05 \x01(\tR\aworkdir\"\xb4\x02\n" +
+	"\aworkdir\x18\x05 \x01(\tR\aworkdir\x12\x18\n" +
+	"\amachine\x18\x06 \x01(\tR\amachine\"\xb4\x02\n" +
 	"\aSandbox\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x14\n" +

@@ -48,6 +48,7 @@ type Entry struct {
 	//	*Entry_Event
 	//	*Entry_Grade
 	//	*Entry_Forked
+	//	*Entry_Acted
 	Kind          isEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -244,6 +245,15 @@ func (x *Entry) GetForked() *Forked {
 	return nil
 }
 
+func (x *Entry) GetActed() *Acted {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Acted); ok {
+			return x.Acted
+		}
+	}
+	return nil
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -306,6 +316,10 @@ type Entry_Forked struct {
 	Forked *Forked `protobuf:"bytes,23,opt,name=forked,proto3,oneof"`
 }
 
+type Entry_Acted struct {
+	Acted *Acted `protobuf:"bytes,24,opt,name=acted,proto3,oneof"`
+}
+
 func (*Entry_Created) isEntry_Kind() {}
 
 func (*Entry_Command) isEntry_Kind() {}
@@ -333,6 +347,8 @@ func (*Entry_Event) isEntry_Kind() {}
 func (*Entry_Grade) isEntry_Kind() {}
 
 func (*Entry_Forked) isEntry_Kind() {}
+
+func (*Entry_Acted) isEntry_Kind() {}
 
 type CommandStarted struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -918,7 +934,7 @@ var File_dsec_v1_trajectory_proto protoreflect.FileDescriptor
 
 const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\n" +
-	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/file.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x05\n" +
+	"\x18dsec/v1/trajectory.proto\x12\adsec.v1\x1a\x15dsec/v1/command.proto\x1a\x12dsec/v1/file.proto\x1a\x14dsec/v1/screen.proto\x1a\x12dsec/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfd\x05\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
@@ -938,7 +954,8 @@ const file_dsec_v1_trajectory_proto_rawDesc = "" +
 	"\x05state\x18\x14 \x01(\v2\x14.dsec.v1.StateChangeH\x00R\x05state\x12&\n" +
 	"\x05event\x18\x15 \x01(\v2\x0e.dsec.v1.EventH\x00R\x05event\x12&\n" +
 	"\x05grade\x18\x16 \x01(\v2\x0e.dsec.v1.GradeH\x00R\x05grade\x12)\n" +
-	"\x06forked\x18\x17 \x01(\v2\x0f.dsec.v1.ForkedH\x00R\x06forkedB\x06\n" +
+	"\x06forked\x18\x17 \x01(\v2\x0f.dsec.v1.ForkedH\x00R\x06forked\x12&\n" +
+	"\x05acted\x18\x18 \x01(\v2\x0e.dsec.v1.ActedH\x00R\x05actedB\x06\n" +
 	"\x04kind\"\x90\x02\n" +
 	"\x0eCommandStarted\x12*\n" +
 	"\acommand\x18\x01 \x01(\v2\x10.dsec.v1.CommandR\acommand\x12\x10\n" +
@@ -1021,8 +1038,9 @@ var file_dsec_v1_trajectory_proto_goTypes = []any{
 	(*Result)(nil),                // 11: dsec.v1.Result
 	(*Failure)(nil),               // 12: dsec.v1.Failure
 	(*Command)(nil),               // 13: dsec.v1.Command
-	(*TerminalSize)(nil),          // 14: dsec.v1.TerminalSize
-	(*Attributes)(nil),            // 15: dsec.v1.Attributes
+	(*Acted)(nil),                 // 14: dsec.v1.Acted
+	(*TerminalSize)(nil),          // 15: dsec.v1.TerminalSize
+	(*Attributes)(nil),            // 16: dsec.v1.Attributes
 }
 var file_dsec_v1_trajectory_proto_depIdxs = []int32{
 	9,  // 0: dsec.v1.Entry.time:type_name -> google.protobuf.Timestamp
@@ -1038,16 +1056,17 @@ var file_dsec_v1_trajectory_proto_depIdxs = []int32{
 	6,  // 10: dsec.v1.Entry.event:type_name -> dsec.v1.Event
 	7,  // 11: dsec.v1.Entry.grade:type_name -> dsec.v1.Grade
 	8,  // 12: dsec.v1.Entry.forked:type_name -> dsec.v1.Forked
-	13, // 13: dsec.v1.CommandStarted.command:type_name -> dsec.v1.Command
-	14, // 14: dsec.v1.CommandStarted.terminal:type_name -> dsec.v1.TerminalSize
-	15, // 15: dsec.v1.FileChange.attributes:type_name -> dsec.v1.Attributes
-	9,  // 16: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 17: dsec.v1.Grade.result:type_name -> dsec.v1.Result
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	14, // 13: dsec.v1.Entry.acted:type_name -> dsec.v1.Acted
+	13, // 14: dsec.v1.CommandStarted.command:type_name -> dsec.v1.Command
+	15, // 15: dsec.v1.CommandStarted.terminal:type_name -> dsec.v1.TerminalSize
+	16, // 16: dsec.v1.FileChange.attributes:type_name -> dsec.v1.Attributes
+	9,  // 17: dsec.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 18: dsec.v1.Grade.result:type_name -> dsec.v1.Result
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_dsec_v1_trajectory_proto_init() }
@@ -1057,6 +1076,7 @@ func file_dsec_v1_trajectory_proto_init() {
 	}
 	file_dsec_v1_command_proto_init()
 	file_dsec_v1_file_proto_init()
+	file_dsec_v1_screen_proto_init()
 	file_dsec_v1_spec_proto_init()
 	file_dsec_v1_trajectory_proto_msgTypes[0].OneofWrappers = []any{
 		(*Entry_Created)(nil),
@@ -1073,6 +1093,7 @@ func file_dsec_v1_trajectory_proto_init() {
 		(*Entry_Event)(nil),
 		(*Entry_Grade)(nil),
 		(*Entry_Forked)(nil),
+		(*Entry_Acted)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

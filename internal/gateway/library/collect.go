@@ -85,7 +85,7 @@ func (r *roots) expand(ctx context.Context, e cluster.Entry, keep func(digest.Di
 	if err != nil {
 		return fault.Platform.Wrap(fmt.Errorf("cannot tell which layers %s %s of project %s needs: %w", e.Kind, e.Name, e.Project, err))
 	}
-	for _, d := range m.AllLayers() {
+	for _, d := range m.Stored() {
 		keep(d)
 	}
 	return nil
@@ -108,7 +108,7 @@ func (l *Library) gone(ctx context.Context, e cluster.Entry) bool {
 		if err != nil {
 			return errors.Is(err, fault.NotFound)
 		}
-		layers = m.AllLayers()
+		layers = m.Stored()
 	}
 	return slices.ContainsFunc(layers, func(d digest.Digest) bool {
 		_, err := layer.Load(ctx, l.cfg.Store, d)

@@ -20,11 +20,11 @@ import (
 func (l *Library) name(ctx context.Context, e cluster.Entry, m *image.Manifest) (cluster.Entry, error) {
 	lease := layer.NewLease(l.cfg.Store)
 	defer lease.Release()
-	if err := lease.Hold(ctx, m.AllLayers()...); err != nil {
+	if err := lease.Hold(ctx, m.Stored()...); err != nil {
 		return e, err
 	}
 	e.Project, e.Digest, e.Size = rpc.Project(ctx), m.Layers[0], 0
-	for _, d := range m.AllLayers() {
+	for _, d := range m.Stored() {
 		stored, err := layer.Load(ctx, l.cfg.Store, d)
 		if err != nil {
 			return e, err
@@ -48,6 +48,7 @@ func (l *Library) NameLayer(ctx context.Context, name string, d digest.Digest, s
 // NameSnapshot names a stack that a node has just captured.
 func (l *Library) NameSnapshot(ctx context.Context, name string, stack *dsecv1.Stack, source string) (cluster.Entry, error) {
 	m := &image.Manifest{Layers: asDigests(stack.GetLayers()), Inherited: asDigests(stack.GetInherited()), Config: image.HostConfig()}
+	m.Machine = digest.Digest(stack.GetMachine())
 	m.Config.Config.Env, m.Config.Config.User, m.Config.Config.WorkingDir = stack.GetEnv(), stack.GetUser(), stack.GetWorkdir()
 	return l.name(ctx, cluster.Entry{Kind: cluster.Snapshot, Name: name, Source: source}, m)
 }

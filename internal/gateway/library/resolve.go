@@ -49,7 +49,7 @@ func (l *Library) Stack(ctx context.Context, spec *dsecv1.Spec) (*dsecv1.Stack, 
 	config := m.Config.Config
 	return &dsecv1.Stack{
 		Layers: append(asStrings(m.Layers), further...), Inherited: asStrings(m.Inherited),
-		Env: slices.Clone(config.Env), User: config.User, Workdir: config.WorkingDir,
+		Env: slices.Clone(config.Env), User: config.User, Workdir: config.WorkingDir, Machine: m.Machine.String(),
 	}, nil
 }
 

@@ -10,6 +10,7 @@ from ._process import AsyncProcess, AsyncShell
 from ._records import Change, Endpoint, Entry, Event, FileEvent, FileInfo, Image, Info, Usage
 from ._results import Chunk, Gap, Grade, Result
 from ._sandbox import AsyncSandbox
+from ._screen import Screenshot
 from ._spec import Spec
 from ._sync import Client, Job, Process, Sandbox, Shell
 from .errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "Result",
     "Sandbox",
     "SandboxLost",
+    "Screenshot",
     "Shell",
     "Spec",
     "Unavailable",

@@ -13,12 +13,13 @@ from ._files import Files
 from ._process import AsyncProcess, AsyncShell, clean_up
 from ._records import Change, Endpoint, Entry, Event, Info, Usage, parse, parse_entry
 from ._results import Grade, Result, parse_grade, parse_result
+from ._screen import Screen
 from ._spec import Command, StrPath, command_message, limit
 from ._transport import Transport
 from ._wire import Message, as_list, key_or
 
 
-class AsyncSandbox(Files):
+class AsyncSandbox(Files, Screen):
     """A handle on one sandbox. Leaving its `with` block destroys the sandbox."""
 
     def __init__(self, transport: Transport, message: Message) -> None:

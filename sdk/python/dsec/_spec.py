@@ -49,6 +49,8 @@ class Spec(TypedDict, total=False):
     """Paths that root cannot see."""
     node_labels: Mapping[str, str] | None
     """Labels that the node must have."""
+    no_agent: bool
+    """For a "vm" whose guest has no agent. It offers only its screen, keyboard and mouse."""
     key: str | None
     """The same key gives the same sandbox."""
 

@@ -64,6 +64,10 @@ const (
 	SandboxServiceTrajectoryProcedure = "/dsec.v1.SandboxService/Trajectory"
 	// SandboxServiceUsageProcedure is the procedure name of the SandboxService's Usage RPC.
 	SandboxServiceUsageProcedure = "/dsec.v1.SandboxService/Usage"
+	// SandboxServiceScreenshotProcedure is the procedure name of the SandboxService's Screenshot RPC.
+	SandboxServiceScreenshotProcedure = "/dsec.v1.SandboxService/Screenshot"
+	// SandboxServiceActProcedure is the procedure name of the SandboxService's Act RPC.
+	SandboxServiceActProcedure = "/dsec.v1.SandboxService/Act"
 )
 
 var (
@@ -207,6 +211,20 @@ var (
 			Procedure:  SandboxServiceUsageProcedure,
 		}
 	})
+	sandboxServiceScreenshotSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_dsec_v1_sandbox_proto.Services().ByName("SandboxService").Methods().ByName("Screenshot"),
+			Procedure:  SandboxServiceScreenshotProcedure,
+		}
+	})
+	sandboxServiceActSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_dsec_v1_sandbox_proto.Services().ByName("SandboxService").Methods().ByName("Act"),
+			Procedure:  SandboxServiceActProcedure,
+		}
+	})
 )
 
 // SandboxServiceClient is a client for the dsec.v1.SandboxService service.
@@ -238,6 +256,9 @@ type SandboxServiceClient interface {
 	// Trajectory streams a sandbox's log, also after the sandbox has ended.
 	Trajectory(context.Context, *v1.TrajectoryRequest) (SandboxServiceTrajectoryClientStream, error)
 	Usage(context.Context, *v1.UsageRequest) (*v1.UsageResponse, error)
+	// Screenshot and Act are the display, keyboard and mouse of a "vm".
+	Screenshot(context.Context, *v1.ScreenshotRequest) (*v1.ScreenshotResponse, error)
+	Act(context.Context, *v1.ActRequest) (*v1.ActResponse, error)
 }
 
 // NewSandboxServiceClient constructs a client for the dsec.v1.SandboxService service. Multiple
@@ -296,6 +317,9 @@ type SandboxServiceHandler interface {
 	// Trajectory streams a sandbox's log, also after the sandbox has ended.
 	Trajectory(context.Context, *v1.TrajectoryRequest, SandboxServiceTrajectoryServerStream) error
 	Usage(context.Context, *v1.UsageRequest) (*v1.UsageResponse, error)
+	// Screenshot and Act are the display, keyboard and mouse of a "vm".
+	Screenshot(context.Context, *v1.ScreenshotRequest) (*v1.ScreenshotResponse, error)
+	Act(context.Context, *v1.ActRequest) (*v1.ActResponse, error)
 }
 
 // RegisterSandboxServiceHandler registers svc as the dsec.v1.SandboxService implementation on
@@ -323,6 +347,8 @@ func RegisterSandboxServiceHandler(server *connect.Server, svc SandboxServiceHan
 		connect.Method{Spec: sandboxServiceEventsSpec(), Handler: adapter.events},
 		connect.Method{Spec: sandboxServiceTrajectorySpec(), Handler: adapter.trajectory},
 		connect.Method{Spec: sandboxServiceUsageSpec(), Handler: adapter.usage},
+		connect.Method{Spec: sandboxServiceScreenshotSpec(), Handler: adapter.screenshot},
+		connect.Method{Spec: sandboxServiceActSpec(), Handler: adapter.act},
 	)
 }
 
@@ -423,6 +449,14 @@ func (UnimplementedSandboxServiceHandler) Trajectory(context.Context, *v1.Trajec
 
 func (UnimplementedSandboxServiceHandler) Usage(context.Context, *v1.UsageRequest) (*v1.UsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "dsec.v1.SandboxService.Usage is not implemented")
+}
+
+func (UnimplementedSandboxServiceHandler) Screenshot(context.Context, *v1.ScreenshotRequest) (*v1.ScreenshotResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "dsec.v1.SandboxService.Screenshot is not implemented")
+}
+
+func (UnimplementedSandboxServiceHandler) Act(context.Context, *v1.ActRequest) (*v1.ActResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "dsec.v1.SandboxService.Act is not implemented")
 }
 
 type sandboxServiceClient struct {
@@ -584,6 +618,22 @@ func (c *sandboxServiceClient) Trajectory(ctx context.Context, req *v1.Trajector
 func (c *sandboxServiceClient) Usage(ctx context.Context, req *v1.UsageRequest) (*v1.UsageResponse, error) {
 	var res v1.UsageResponse
 	if err := c.client.CallUnary(ctx, sandboxServiceUsageSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *sandboxServiceClient) Screenshot(ctx context.Context, req *v1.ScreenshotRequest) (*v1.ScreenshotResponse, error) {
+	var res v1.ScreenshotResponse
+	if err := c.client.CallUnary(ctx, sandboxServiceScreenshotSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *sandboxServiceClient) Act(ctx context.Context, req *v1.ActRequest) (*v1.ActResponse, error) {
+	var res v1.ActResponse
+	if err := c.client.CallUnary(ctx, sandboxServiceActSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -821,6 +871,30 @@ func (h sandboxServiceHandler) usage(ctx context.Context, _ connect.Spec, stream
 		return err
 	}
 	res, err := h.svc.Usage(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h sandboxServiceHandler) screenshot(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ScreenshotRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Screenshot(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h sandboxServiceHandler) act(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ActRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Act(ctx, &req)
 	if err != nil {
 		return err
 	}
