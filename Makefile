@@ -10,7 +10,7 @@ PKG ?= ./...
 ARGS ?=
 KERNELS ?= 6.1 6.12
 
-.PHONY: build demo test test-go test-python test-toolchains test-lab lint
+.PHONY: build demo test test-go test-python test-toolchains test-lab test-vm test-kvm lint
 .NOTPARALLEL:
 
 build:
@@ -41,6 +41,17 @@ test-lab: build
 	for kernel in $(KERNELS); do \
 	  LAB_KERNEL=$$kernel go test -exec $(CURDIR)/test/lab/run -p 1 -timeout 20m $(PKG) $(ARGS) || exit; \
 	done
+
+# The long form of the tests of VMs, under emulation.
+test-vm: build
+	@scripts/setup base python vm
+	DSEC_TEST_LONG=1 go test -exec $(CURDIR)/scripts/isolate -timeout 30m ./test/vm $(ARGS)
+
+# QEMU, and the Firecracker at DSEC_TEST_FIRECRACKER, on the lab's own KVM.
+test-kvm: ARGS = -run 'WithKVM|Firecracker'
+test-kvm: build
+	@scripts/setup base lab vm
+	LAB_KVM=1 LAB_CPUS=1 go test -exec $(CURDIR)/test/lab/run -timeout 30m ./test/vm $(ARGS)
 
 lint:
 	@scripts/setup test tools

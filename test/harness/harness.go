@@ -35,6 +35,9 @@ type Options struct {
 	Host *Host
 }
 
+// SharedOptions describes the Shared server. A TestMain may replace it.
+var SharedOptions = func(testing.TB) Options { return Options{} }
+
 var shared struct {
 	sync.Mutex // guards server, which the first test to need it starts
 	server     *Server
@@ -61,7 +64,7 @@ func Shared(t testing.TB) *Server {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.server == nil {
-		shared.server = launch(t, Options{})
+		shared.server = launch(t, SharedOptions(t))
 	}
 	shared.server.logOnFailure(t, len(shared.server.Log()))
 	return shared.server
