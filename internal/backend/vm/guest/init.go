@@ -46,7 +46,9 @@ func mountKernel() error {
 		mount("devtmpfs", "/dev", "devtmpfs", 0, ""), mount("cgroup2", "/sys/fs/cgroup", "cgroup2", 0, ""),
 		// What systemd would have set.
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 524288}),
-		os.WriteFile("/proc/sys/kernel/pid_max", []byte("4194304"), 0))
+		os.WriteFile("/proc/sys/kernel/pid_max", []byte("4194304"), 0),
+		// The sandbox's limits decide, as they do on a large host, and not the size of this machine.
+		write("/proc/sys/vm/overcommit_memory", 1), write("/proc/sys/kernel/threads-max", 1<<21))
 }
 
 func mount(source, target, kind string, flags uintptr, options string) error {
