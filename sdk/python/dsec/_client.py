@@ -10,6 +10,7 @@ from ._build import Builds
 from ._calls import Calls
 from ._config import find_server
 from ._images import Images
+from ._projects import Projects
 from ._sandbox import AsyncSandbox
 from ._spec import Spec, spec_message
 from ._transport import Transport
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Builds, Calls, Images):
+class AsyncClient(Builds, Calls, Images, Projects):
     """Talks to a dsec server or cluster, from any event loop, thread or forked process.
 
     url is a gateway's address, or several to fail over between. It and token default to DSEC_URL and

@@ -103,6 +103,11 @@ class Client(_Scoped[AsyncClient]):
     inspect_image = blocking(AsyncClient.inspect_image)
     tag_image = blocking(AsyncClient.tag_image)
     remove_image = blocking(AsyncClient.remove_image)
+    create_project = blocking(AsyncClient.create_project)
+    remove_project = blocking(AsyncClient.remove_project)
+    share = blocking(AsyncClient.share)
+    create_token = blocking(AsyncClient.create_token)
+    revoke_token = blocking(AsyncClient.revoke_token)
     close = blocking(AsyncClient.close)
 
 
