@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -90,6 +91,29 @@ func TestServeTakesMoreNodes(t *testing.T) {
 			}
 		}
 		got(tenant.Job("loop").Destroy(ctx))(t)
+	})
+
+	t.Run("function calls are spread", func(t *testing.T) {
+		var ranOn sync.Map
+		testenv.Eventually(t, func() error {
+			var calls sync.WaitGroup
+			for range 4 {
+				calls.Go(func() {
+					_, text := curlJSON(t, s, "/dsec.v1.FunctionService/Call", `{"language": "bash", "code": "sleep 0.2"}`)
+					ranOn.Store(strings.Contains(text, second.ID), text)
+					if !strings.Contains(text, `"exited"`) {
+						t.Errorf("a call gave %s", text)
+					}
+				})
+			}
+			calls.Wait()
+			for _, onSecond := range []bool{false, true} {
+				if _, ok := ranOn.Load(onSecond); !ok && !t.Failed() {
+					return errors.New("one node has had all the calls")
+				}
+			}
+			return nil
+		})
 	})
 
 	t.Run("a node that does not belong is refused", func(t *testing.T) {

@@ -99,7 +99,9 @@ func TestCrashDuringForkOrGradingLeaksNothing(t *testing.T) {
 	t.Run("grade.created", func(t *testing.T) {
 		var g *dsec.Grade
 		var err error
-		s.CrashAt(t, "grade.created", func() { g, err = parent.Grade(ctx, dsec.Script("cat /state"), dsec.GradeOptions{Carry: []string{"/state"}}) })
+		s.CrashAt(t, "grade.created", func() {
+			g, err = parent.Grade(ctx, dsec.Script("cat /state"), dsec.GradeOptions{Carry: []string{"/state"}})
+		})
 		if succeeds(t, err); g.Result.Text() != "state\n" {
 			t.Errorf("grading gave %+v", g.Result)
 		}

@@ -80,7 +80,9 @@ func TestCheatsDoNotReachTheGrader(t *testing.T) {
 			harness.Run(t, box, c.cheat)
 			harness.Run(t, box, runTests) // the control: in place, the cheat works
 			graded(t, gradeOf(t, box, runTests), 1, "", c.leftOut)
-			reported := func(e *dsec.Event) bool { return e.GetKind() == "left_out" && strings.HasPrefix(c.leftOut, e.GetSubject()) }
+			reported := func(e *dsec.Event) bool {
+				return e.GetKind() == "left_out" && strings.HasPrefix(c.leftOut, e.GetSubject())
+			}
 			if events := got(box.Events(t.Context()))(t); !slices.ContainsFunc(events, reported) {
 				t.Errorf("the events are %v", events)
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +18,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	_ "github.com/dsec-sandbox/dsec/internal/member/memberv1" // registers the calls between gateways and nodes
+	_ "github.com/dsec-sandbox/dsec/internal/backend/fncall/fncallv1" // these two register the calls between gateways and nodes
+	_ "github.com/dsec-sandbox/dsec/internal/member/memberv1"
 	dsec "github.com/dsec-sandbox/dsec/sdk/go"
 	"github.com/dsec-sandbox/dsec/test/harness"
 )
@@ -77,21 +79,56 @@ var trespasses = map[string]trespass{
 }
 
 // plainRoutes are the routes beside the API, with their statuses for no token and for another project's.
-var plainRoutes = []struct {
-	method, path    string
-	nobody, another int
-}{
-	{"GET", "/healthz", 200, 200},
-	{"GET", "/readyz", 200, 200},
-	{"GET", "/authority", 401, 401},
-	{"GET", "/", 302, 302},
-	{"GET", "/console/", 200, 200},
-	{"POST", "/fn/none/run_code", 401, 401},
-	{"GET", "/fn/none/v1/ping", 401, 401},
-	{"POST", "/run_code", 401, 401},
-	{"GET", "/v1/ping", 200, 200},
-	{"GET", "/metrics", 401, 200},
-	{"GET", "/ports/BOX/80/", 401, 404},
+// A third word is the body, and "envd" sends the request to the victim's sandbox as E2B's clients do.
+var plainRoutes = map[string][2]int{
+	"GET /healthz":        {200, 200},
+	"GET /readyz":         {200, 200},
+	"GET /authority":      {401, 401},
+	"GET /":               {302, 302},
+	"GET /console/":       {200, 200},
+	"GET /metrics":        {401, 200},
+	"GET /ports/BOX/80/":  {401, 404},
+	"POST /run_code":      {401, 401},
+	"POST /fn/x/run_code": {401, 401},
+	"GET /fn/x/v1/ping":   {401, 401},
+	"GET /v1/ping":        {200, 200},
+
+	`POST /sandboxes {"templateID":"private"}`:    {401, 404},
+	`POST /v2/sandboxes {"templateID":"private"}`: {401, 404},
+	"GET /sandboxes":                 {401, 200},
+	"GET /v2/sandboxes":              {401, 200},
+	"GET /sandboxes/BOX":             {401, 404},
+	"DELETE /sandboxes/BOX":          {401, 404},
+	"POST /sandboxes/BOX/connect":    {401, 404},
+	"POST /v2/sandboxes/BOX/connect": {401, 404},
+	"POST /sandboxes/BOX/resume":     {401, 404},
+	"POST /sandboxes/BOX/timeout":    {401, 404},
+	"POST /sandboxes/BOX/pause":      {401, 404},
+	"POST /sandboxes/BOX/fork":       {401, 404},
+	"POST /sandboxes/BOX/snapshots":  {401, 404},
+	"PUT /sandboxes/BOX/network":     {401, 404},
+	"GET /sandboxes/BOX/metrics":     {401, 404},
+	"GET /snapshots":                 {401, 200},
+
+	"POST /v3/templates":                                          {401, 400},
+	"GET /v2/templates":                                           {401, 200},
+	"GET /v2/templates/private":                                   {401, 404},
+	"DELETE /templates/private":                                   {401, 404},
+	"GET /templates/aliases/private":                              {401, 404},
+	"GET /templates/private/tags":                                 {401, 404},
+	"GET /templates/private/files/x":                              {401, 201},
+	"PUT /templates/uploads/x":                                    {401, 401},
+	"POST /v2/templates/private/builds/x":                         {401, 404},
+	"GET /templates/private/builds/x/status":                      {401, 404},
+	`POST /templates/tags {"target":"private","tags":["loot"]}`:   {401, 404},
+	`DELETE /templates/tags {"name":"private","tags":["latest"]}`: {401, 404},
+
+	"GET /health envd":                         {401, 401},
+	"GET /files?path=/etc/passwd envd":         {401, 401},
+	"GET /files?path=/etc/passwd&signature=x":  {401, 401},
+	"POST /files?path=/loot envd":              {401, 401},
+	"POST /process.Process/List envd":          {401, 401},
+	"POST /filesystem.Filesystem/ListDir envd": {401, 401},
 }
 
 func TestEveryRouteKeepsOutStrangers(t *testing.T) {
@@ -113,7 +150,7 @@ func TestEveryRouteKeepsOutStrangers(t *testing.T) {
 	conn, tried := dialGRPC(t, s), 0
 	for _, method := range allMethods() {
 		name := fmt.Sprintf("%s/%s", method.Parent().Name(), method.Name())
-		if strings.HasPrefix(name, "NodeService/") || strings.HasPrefix(name, "MemberService/") {
+		if slices.Contains([]protoreflect.Name{"NodeService", "MemberService", "RunnerService"}, method.Parent().Name()) {
 			_, err := callAny(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+s.Token), conn, method, "{}")
 			if status.Code(err) != codes.Unimplemented {
 				t.Errorf("%s is for gateways to call, yet a client gets: %v", name, err)
@@ -146,20 +183,12 @@ func TestEveryRouteKeepsOutStrangers(t *testing.T) {
 		t.Errorf("%d rows of trespasses name no call", len(trespasses)-tried)
 	}
 
-	for _, route := range plainRoutes {
-		for token, want := range map[string]int{"": route.nobody, other.Token: route.another} {
-			request := got(http.NewRequestWithContext(ctx, route.method, s.URL+fill.Replace(route.path), strings.NewReader("{}")))(t)
-			if request.Header.Set("Content-Type", "application/json"); token != "" {
-				request.Header.Set("Authorization", "Bearer "+token)
-				request.Header.Set("X-API-Key", token)
-			}
-			response, err := http.DefaultTransport.RoundTrip(request)
-			succeeds(t, err)
-			body := got(io.ReadAll(response.Body))(t)
-			if _ = response.Body.Close(); response.StatusCode != want {
-				t.Errorf("%s %s with the token %q: got %s %.200s, want %d", route.method, route.path, token, response.Status, body, want)
-			} else if want == http.StatusOK {
-				leaks(route.path, string(body))
+	for route, statuses := range plainRoutes {
+		for i, token := range []string{"", other.Token} {
+			if status, body := callPlain(t, s.URL, fill.Replace(route), box.ID, token); status != statuses[i] {
+				t.Errorf("%s with the token %q: got %d %.200s, want %d", route, token, status, body, statuses[i])
+			} else if status == http.StatusOK {
+				leaks(route, body)
 			}
 		}
 	}
@@ -169,6 +198,26 @@ func TestEveryRouteKeepsOutStrangers(t *testing.T) {
 	}
 	got(victim.InspectImage(ctx, "private"))(t)
 	succeeds(t, box.Destroy(ctx))
+}
+
+// callPlain sends a row of plainRoutes, with the token in every header that a front door reads.
+func callPlain(t *testing.T, url, route, sandbox, token string) (status int, body string) {
+	t.Helper()
+	words := append(strings.Fields(route), "{}")
+	request := got(http.NewRequestWithContext(t.Context(), words[0], url+words[1], strings.NewReader(words[2])))(t)
+	request.Header.Set("Content-Type", "application/json")
+	if words[2] == "envd" {
+		request.Header.Set("E2b-Sandbox-Id", sandbox)
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+		request.Header.Set("X-API-Key", token)
+		request.Header.Set("X-Access-Token", token)
+	}
+	response, err := http.DefaultTransport.RoundTrip(request)
+	succeeds(t, err)
+	defer response.Body.Close()
+	return response.StatusCode, string(got(io.ReadAll(response.Body))(t))
 }
 
 func allMethods() (methods []protoreflect.MethodDescriptor) {
