@@ -44,11 +44,12 @@ func (f *Fleet) judge() {
 	}
 }
 
+// overdue leaves out a node in this process, which can be slow but not gone.
 func (f *Fleet) overdue() []string {
 	var overdue []string
 	for _, n := range f.Nodes() {
 		n.mu.Lock()
-		if !n.silentSince.IsZero() && time.Since(n.silentSince) >= f.config.Grace {
+		if f.config.Local[n.ID] == nil && !n.silentSince.IsZero() && time.Since(n.silentSince) >= f.config.Grace {
 			overdue = append(overdue, n.ID)
 		}
 		n.mu.Unlock()

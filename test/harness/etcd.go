@@ -2,21 +2,13 @@ package harness
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/testenv"
 )
@@ -34,7 +26,11 @@ func StartEtcd(t testing.TB, hosts ...*Host) *Etcd {
 	t.Helper()
 	dir := t.TempDir()
 	e := &Etcd{certificate: filepath.Join(dir, "etcd.pem"), key: filepath.Join(dir, "etcd.key")}
-	if err := e.writeCertificate(hosts); err != nil {
+	var ips []string
+	for _, h := range hosts {
+		ips = append(ips, h.IP)
+	}
+	if err := WriteCertificate(e.certificate, e.key, ips...); err != nil {
 		t.Fatal(err)
 	}
 	var peers []string
@@ -106,28 +102,4 @@ func (e *Etcd) leads(ctx context.Context, etcdctl, url string) error {
 		return errors.New("etcd has no leader")
 	}
 	return nil
-}
-
-// writeCertificate writes a key and one certificate that is the authority, the servers' and the clients'.
-func (e *Etcd) writeCertificate(hosts []*Host) error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
-	}
-	template := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, NotAfter: time.Now().Add(time.Hour)}
-	template.Subject.CommonName = "etcd"
-	for _, h := range hosts {
-		template.IPAddresses = append(template.IPAddresses, net.ParseIP(h.IP))
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return err
-	}
-	return errors.Join(
-		os.WriteFile(e.certificate, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600),
-		os.WriteFile(e.key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
 }

@@ -14,6 +14,8 @@ import (
 
 // Network is a bridge inside the test's own network namespace, so it leads nowhere else.
 type Network struct {
+	// IP is the test's own address on it.
+	IP     string
 	bridge string
 	subnet string // all but the last byte of an address
 	hosts  int
@@ -27,10 +29,11 @@ func NewNetwork(t testing.TB) *Network {
 	testenv.Isolated(t)
 	number := networks.Add(1)
 	n := &Network{bridge: fmt.Sprint("lan", number), subnet: fmt.Sprintf("198.18.%d.", number)} // reserved for tests
+	n.IP = n.subnet + "254"
 	// Without an address of its own, a bridge changes it as ports come and go.
 	ip(t, nil, "link", "add", n.bridge, "address", fmt.Sprintf("02:00:00:00:00:%02x", number), "up", "type", "bridge")
 	t.Cleanup(func() { ip(t, nil, "link", "delete", n.bridge) })
-	ip(t, nil, "address", "add", n.subnet+"254/24", "dev", n.bridge)
+	ip(t, nil, "address", "add", n.IP+"/24", "dev", n.bridge)
 	return n
 }
 
