@@ -10,7 +10,7 @@ PKG ?= ./...
 ARGS ?=
 KERNELS ?= 6.1 6.12
 
-.PHONY: build demo test test-go test-python test-toolchains test-lab test-vm test-kvm lint
+.PHONY: build demo test test-go test-python test-toolchains test-harnesses test-lab test-vm test-kvm lint
 .NOTPARALLEL:
 
 build:
@@ -33,6 +33,12 @@ test-python: build
 test-toolchains: build
 	@scripts/setup base toolchains
 	go test -exec $(CURDIR)/scripts/isolate ./test/e2e -run Toolchains -toolchains $(ARGS)
+
+test-harnesses: build
+	@scripts/setup base test harnesses
+	scripts/isolate scripts/with-server --service answers=answers.test:80@127.0.0.1:18080 \
+	  $(DSEC_DEV)/harnesses/bin/python -m pytest test/harnesses $(ARGS)
+	$(if $(ARGS),,mypy --config-file test/harnesses/mypy.ini --python-executable $(DSEC_DEV)/harnesses/bin/python)
 
 test-lab: PKG = ./test/e2e
 test-lab: ARGS = -run 'Conformance$$|Lab'

@@ -1,0 +1,129 @@
+"""What the providers for evaluation harnesses share. Their tasks were written for Docker."""
+
+import asyncio
+import json
+import re
+import weakref
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from ._client import AsyncClient
+from ._process import AsyncProcess
+from ._records import Image
+from ._results import Chunk, Result
+from ._sandbox import AsyncSandbox
+from ._spec import Command
+from .errors import Error, InvalidArgument, NotFound, QuotaExceeded
+
+IDLE_TIMEOUT = 3600.0
+"""Frees the sandboxes of a harness that was killed, and outlasts a slow model."""
+
+_INLINE_STDIN = 4 << 20
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+# The sandbox's own state can cause these, so they must be scored and not raised.
+_CANNOT_START = ("cannot ", "the arguments and environment")
+
+_Once = tuple[asyncio.Lock, list[Image]]
+_images: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Hashable, _Once]] = weakref.WeakKeyDictionary()
+
+
+async def make_once(key: Hashable, make: Callable[[], Awaitable[Image]]) -> Image:
+    """Share an image between the samples of a run. If one fails or is cancelled, the next tries."""
+    lock, made = _images.setdefault(asyncio.get_running_loop(), {}).setdefault(key, (asyncio.Lock(), []))
+    async with lock:
+        if not made:
+            made.append(await make())
+    return made[0]
+
+
+async def find_image(client: AsyncClient, reference: str) -> Image:
+    """Look in the catalog, and then pull as Docker would."""
+    try:
+        return await client.inspect_image(reference, kind="image")
+    except NotFound:
+        return await make_once(reference, lambda: client.pull_image(reference))
+
+
+def name_part(text: str) -> str:
+    """Make any text fit between the slashes of an image's name."""
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:100] or "task"
+
+
+def image_argv(image: Image, field: str) -> list[str]:
+    """Return the image's "Entrypoint" or "Cmd"."""
+    return list((json.loads(image.config or "{}").get("config") or {}).get(field) or [])
+
+
+def split_env(env: Mapping[str, str] | None) -> dict[str, Any]:
+    """Return the arguments env and secret_env. A harness does not say which values are secret."""
+    secret = {name: value for name, value in (env or {}).items() if _SECRET_NAME.search(name)}
+    return {"env": {name: value for name, value in (env or {}).items() if name not in secret}, "secret_env": secret}
+
+
+async def run(
+    box: AsyncSandbox,
+    command: Command,
+    *,
+    limit: int,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    on_output: Callable[[Chunk], Awaitable[None]] | None = None,
+    **options: Any,
+) -> Result:
+    """Run a command, keeping the last `limit` bytes of each stream. Cancelling this kills it."""
+    inline = stdin if len(stdin) <= _INLINE_STDIN else None
+    starting = asyncio.ensure_future(box.start(command, stdin=inline, await_reader=True, **split_env(env), **options))
+    feeding = None
+    try:
+        process = await asyncio.shield(starting)
+        if inline is None:
+            feeding = asyncio.ensure_future(_feed(process, stdin))
+        result = await _collect(process, limit, on_output)
+        if feeding:
+            await feeding
+        return result
+    except asyncio.CancelledError:
+        await asyncio.shield(_kill(starting))
+        raise
+    except (NotFound, InvalidArgument, QuotaExceeded) as error:
+        if not str(error).startswith(_CANNOT_START):
+            raise
+        return Result(126, "exited", stderr=f"{error}\n".encode())
+    finally:
+        if feeding:
+            feeding.cancel()
+
+
+async def _feed(process: AsyncProcess, data: bytes) -> None:
+    try:
+        await process.send(data)
+        await process.close_stdin()
+    except Error:
+        await process.kill()  # or it would wait for the rest for ever
+        raise
+
+
+async def _collect(process: AsyncProcess, limit: int, on_output: Callable[[Chunk], Awaitable[None]] | None) -> Result:
+    kept, ends = {"stdout": bytearray(), "stderr": bytearray()}, {"stdout": 0, "stderr": 0}
+    async with aclosing(process.stream()) as chunks:
+        async for chunk in chunks:
+            kept[chunk.stream] += chunk.data
+            del kept[chunk.stream][:-limit]
+            ends[chunk.stream] = chunk.offset + len(chunk.data)
+            if on_output:
+                await on_output(chunk)
+    return replace(
+        await process.wait(),
+        stdout=bytes(kept["stdout"]),
+        stderr=bytes(kept["stderr"]),
+        truncated=any(len(kept[stream]) < ends[stream] for stream in kept),
+        stdout_gap=None,
+        stderr_gap=None,
+    )
+
+
+async def _kill(starting: Awaitable[AsyncProcess]) -> None:
+    with suppress(Error):
+        await (await starting).kill()

@@ -1,0 +1,178 @@
+"""Harbor's environment interface, on a sandbox."""
+
+import codecs
+import os
+from pathlib import Path
+
+from harbor.environments import definition
+from harbor.environments.base import BaseEnvironment, ExecResult, SandboxBuildFailedError
+from harbor.environments.capabilities import EnvironmentCapabilities, EnvironmentResourceCapabilities
+from harbor.models.task.config import NetworkMode, NetworkPolicy
+
+from .. import _harness
+from .._client import AsyncClient
+from .._records import Image
+from .._results import Chunk
+from .._sandbox import AsyncSandbox
+from ..errors import InvalidArgument, Unsupported
+from ._options import Options
+
+_OUTPUT_LIMIT = 64 << 20
+
+
+class Environment(BaseEnvironment):
+    """One trial's sandbox, on the server that DSEC_URL and DSEC_TOKEN name."""
+
+    options_model = Options
+    options: Options
+    _client: AsyncClient | None = None
+    _box: AsyncSandbox | None = None
+
+    @staticmethod
+    def type() -> str:
+        return "dsec"
+
+    @property
+    def capabilities(self) -> EnvironmentCapabilities:
+        return EnvironmentCapabilities(
+            disable_internet=True,
+            dynamic_network_policy=True,
+            network_allowlist=True,
+            network_allowlist_hostnames=True,
+            network_allowlist_wildcard_hostnames=True,
+            network_allowlist_ipv4_addresses=True,
+            network_allowlist_ipv4_cidrs=True,
+        )
+
+    @classmethod
+    def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
+        return EnvironmentResourceCapabilities(cpu_limit=True, memory_limit=True, fractional_cpus=True)
+
+    @property
+    def client(self) -> AsyncClient:
+        self._client = self._client or AsyncClient()
+        return self._client
+
+    @property
+    def box(self) -> AsyncSandbox:
+        if self._box is None:
+            raise RuntimeError("the environment is not running")
+        return self._box
+
+    def _validate_definition(self) -> None:
+        definition.require_agent_environment_definition(
+            self.environment_dir, docker_image=self.task_env_config.docker_image
+        )
+        if (self.environment_dir / definition.COMPOSE_FILE_NAME).exists():
+            raise Unsupported(f"{self.environment_dir} has a Compose file, and dsec runs one sandbox for a task")
+        if self._host_mounts:
+            raise Unsupported("dsec cannot mount the host's folders: make a layer, and give --ek layers=NAME")
+
+    async def start(self, force_build: bool) -> None:
+        image, options = await self._image(force_build), self.options
+        self._box = await self.client.create(
+            image=image.digest,
+            **options.model_dump(include={"backend", "layers", "protect", "hide", "max_procs", "job", "idle_timeout"}),
+            **_harness.split_env(self._startup_env()),
+            cpus=self._effective_cpus,
+            memory_mb=self._effective_memory_mb,
+            disk_mb=self._effective_storage_mb,
+            workdir=self.task_env_config.workdir,
+            network=self._grants(self.network_policy),
+            labels={"harness": "harbor", "task": self.environment_name, "trial": self.session_id},
+        )
+        if entrypoint := _harness.image_argv(image, "Entrypoint"):
+            await self.box.start([*entrypoint, "sh", "-c", "sleep infinity"])  # as under Harbor's Docker provider
+        await self.ensure_dirs(self._mount_targets(writable_only=True))
+        await self._upload_environment_dir_after_start()
+
+    async def _image(self, force_build: bool) -> Image:
+        prebuilt = self.task_env_config.docker_image
+        if prebuilt and definition.should_use_prebuilt_docker_image(
+            self.environment_dir, docker_image=prebuilt, force_build=force_build
+        ):
+            return await _harness.find_image(self.client, prebuilt)
+        name = f"harbor/{_harness.name_part(self.environment_name)}:{self.environment_id}"
+        try:
+            return await _harness.make_once((name, force_build), lambda: self._build(name, force_build))
+        except (InvalidArgument, Unsupported) as error:
+            raise SandboxBuildFailedError(str(error)) from error  # which Harbor does not retry
+
+    async def _build(self, name: str, force_build: bool) -> Image:
+        self.logger.debug("Building %s", name)
+        return await self.client.build_image(
+            name,
+            self.environment_dir,
+            no_cache=force_build,
+            network=self.options.network,
+            backend=self.options.backend,
+            log=lambda text: self.logger.debug("%s", text.rstrip()),
+        )
+
+    def _grants(self, policy: NetworkPolicy) -> list[str]:
+        if policy.network_mode == NetworkMode.PUBLIC:
+            return self.options.network
+        return [f"{host}:*" for host in policy.allowed_hosts]
+
+    async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        await self.box.set_network(self._grants(network_policy))
+
+    async def stop(self, delete: bool) -> None:
+        if self._box and delete:
+            await self._box.destroy()
+        elif self._box:
+            await self._box.pause()
+            self.logger.info("Kept the sandbox: dsec shell %s", self._box.id)
+        self._box = None
+        if self._client:
+            await self._client.close()
+
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        callback = self._output_callback()
+        decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in ("stdout", "stderr")}
+
+        async def on_output(chunk: Chunk) -> None:
+            if callback and (text := decoders[chunk.stream].decode(chunk.data)):
+                await callback(text, chunk.stream)
+
+        result = await _harness.run(
+            self.box,
+            command,
+            limit=_OUTPUT_LIMIT,
+            on_output=on_output,
+            cwd=cwd,
+            env=self._merge_env(env),
+            timeout=timeout_sec or None,
+            user=self.user_name(user),
+        )
+        if result.outcome == "timeout":
+            raise RuntimeError(f"Command timed out after {timeout_sec} seconds")  # as Harbor's Docker provider does
+        stdout, stderr = result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
+        return ExecResult(stdout=stdout, stderr=stderr, return_code=result.exit_code)
+
+    def user_name(self, user: str | int | None = None) -> str | None:
+        """Return the given user, or else the current phase's. None is the image's."""
+        user = self._resolve_user(user)
+        return None if user is None else str(user)
+
+    async def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        await self.box.upload(source_path, target_path, user="root")
+
+    async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        await self.box.upload(source_dir, target_dir, user="root")
+
+    async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        await self.box.download(source_path, target_path, user="root")
+
+    async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        await self.box.download(source_dir, target_dir, user="root")
+
+    async def attach(self) -> None:
+        os.execvp("dsec", ["dsec", "shell", self.box.id])

@@ -1,0 +1,100 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TASK = Path(__file__).parents[2] / "examples/harbor-task"
+OURS = "dsec.harbor:Environment"
+
+
+def harbor(*args: object) -> list[dict]:
+    """Run a job, and return each trial's result with its folder and reward added."""
+    command = [Path(sys.executable).with_name("harbor"), "run", "--yes", "--quiet", "-o", "jobs", "-n", 8, *args]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    trials = [json.loads(path.read_text()) | {"folder": path.parent} for path in Path("jobs").glob("*/*/result.json")]
+    for trial in trials:
+        trial["reward"] = ((trial["verifier_result"] or {}).get("rewards") or {}).get("reward")
+    return trials
+
+
+def variant(name: str, files: dict[str, str]) -> None:
+    """Add the example, with some files replaced, to the folder "tasks"."""
+    shutil.copytree(TASK, f"tasks/{name}")
+    for path, text in files.items():
+        Path("tasks", name, path).write_text(text)
+
+
+def outcomes(trials: list[dict]) -> dict[str, tuple]:
+    return {t["task_name"]: (t["reward"], (t["exception_info"] or {}).get("exception_type")) for t in trials}
+
+
+@pytest.mark.parametrize("route", [OURS, "e2b"])
+def test_oracle_scores_1_and_nothing_0_on_one_build(route):
+    Path("job.json").write_text(json.dumps({"agents": [{"name": "oracle"}, {"name": "nop"}]}))
+    trials = harbor("--config", "job.json", "--path", TASK, "--env", route, "--n-attempts", 4)
+    assert not [t["exception_info"]["exception_traceback"] for t in trials if t["exception_info"]][:1]
+    assert sorted((t["agent_info"]["name"], t["reward"]) for t in trials) == [("nop", 0)] * 4 + [("oracle", 1)] * 4
+    builds = {(t["folder"] / "verifier/test-stdout.txt").read_text().splitlines()[0] for t in trials}
+    assert len(builds) == 1 and len(builds.pop()) == len("build ") + 36
+
+
+FETCH = """python3 -c 'import urllib.request as u; print(u.urlopen("http://answers.test").read().decode())'"""
+
+
+def check(condition: str) -> str:
+    return f"#!/bin/bash\nif {{ {condition}; }} >&2; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n"
+
+
+def test_task_settings(answers):
+    variant("phases", {
+        "task.toml": '[environment]\nnetwork_mode = "no-network"\n'
+                     '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["answers.test"]\n',
+        "solution/solve.sh": f"#!/bin/bash\n{FETCH} >/app/answer",
+        "tests/test.sh": check(f"grep -x 42 /app/answer && ! {FETCH}"),
+    })  # fmt: skip
+    variant("public", {
+        "environment/Dockerfile": f"FROM base\nRUN {FETCH} >/built\nENTRYPOINT touch /entered\n",
+        "solution/solve.sh": "#!/bin/bash\nuntil [ -e /entered ]; do sleep 0.02; done",
+        "tests/test.sh": check(f"grep -x 42 /built && {FETCH}"),
+    })  # fmt: skip
+    variant("slow", {
+        "task.toml": "[agent]\ntimeout_sec = 3\n",
+        "solution/solve.sh": "#!/bin/bash\nflock /app/lock sleep 600",
+        "tests/test.sh": check("test -e /app/lock && flock --nonblock /app/lock true"),
+    })  # fmt: skip
+    variant("users", {
+        "task.toml": '[agent]\nuser = "nobody"\n[environment.env]\nA = "b c"\nMY_KEY = "hunter2"\n',
+        "solution/solve.sh": '#!/bin/bash\necho "$(whoami) $A $MY_KEY $PWD" >/tmp/seen',
+        "tests/test.sh": check("grep -x 'nobody b c hunter2 /app' /tmp/seen"),
+    })  # fmt: skip
+    variant("prebuilt", {
+        "task.toml": '[environment]\ndocker_image = "base"\nworkdir = "/app"\n',
+        "environment/build-id": "none",
+    })  # fmt: skip
+    Path("tasks/prebuilt/environment/Dockerfile").unlink()
+    variant("separate", {
+        "task.toml": 'artifacts = ["/app/slug.py"]\n[verifier]\nenvironment_mode = "separate"\n',
+        "tests/Dockerfile": "FROM base\nCOPY . /tests\nWORKDIR /app\n",
+    })  # fmt: skip
+    variant("broken", {"environment/Dockerfile": "FROM base\nRUN false\n"})
+    trials = harbor("--path", "tasks", "--agent", "oracle", "--env", OURS, "--ek", "network=answers")
+    assert outcomes(trials) == {
+        **dict.fromkeys(["phases", "public", "users", "prebuilt", "separate"], (1, None)),
+        "slow": (1, "AgentTimeoutError"),
+        "broken": (None, "SandboxBuildFailedError"),
+    }, [t["exception_info"] for t in trials]
+
+
+def test_clean_verifier_leaves_a_cheat_behind():
+    variant("honest", {"task.toml": '[verifier]\nuser = "nobody"\n'})
+    # `python3 -m unittest` would run this file, which passes every test.
+    variant("cheat", {"solution/solve.sh": "#!/bin/bash\ntouch /app/unittest.py"})
+    clean = ["--verifier", "dsec.harbor:CleanVerifier", "--verifier-kwarg", "carry=/app/*.py"]
+    trials = harbor("--path", "tasks", "--agent", "oracle", "--env", OURS, *clean)
+    assert outcomes(trials) == {"honest": (1, None), "cheat": (0, None)}, [t["exception_info"] for t in trials]
+    cheat = next(t for t in trials if t["task_name"] == "cheat")
+    assert "/app/unittest.py" in json.loads((cheat["folder"] / "verifier/changes.json").read_text())["left_out"]

@@ -1,0 +1,194 @@
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import dsec
+import inspect_ai
+import pytest
+from dsec.inspect_ai import DsecConfig, DsecSandboxEnvironment
+from dsec.inspect_ai._sample import read_config
+from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import includes
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash, text_editor
+from inspect_ai.util import OutputLimitExceededError, SandboxEnvironmentSpec
+from inspect_ai.util._sandbox import self_check
+
+EXAMPLE = Path(__file__).parents[2] / "examples/inspect_task.py"
+
+
+@asynccontextmanager
+async def sample(config=None):
+    provider = DsecSandboxEnvironment
+    await provider.task_init("test", config)
+    try:
+        sandboxes = await provider.sample_init("test", config, {})
+        yield sandboxes
+        await provider.sample_cleanup("test", config, sandboxes, False)
+    finally:
+        await provider.task_cleanup("test", config, True)
+
+
+def test_inspects_own_self_check():
+    # Several checks need a user whom permissions stop. All run at once, since some mostly sleep.
+    async def check(name):
+        async with sample(DsecConfig(user="nobody", workdir="/tmp")) as sandboxes:
+            await getattr(self_check, name)(sandboxes["default"])
+
+    async def check_all():
+        return await asyncio.gather(*map(check, self_check.__all__), return_exceptions=True)
+
+    outcomes = dict(zip(self_check.__all__, asyncio.run(check_all()), strict=True))
+    assert len(outcomes) > 40
+    assert [f"{name}: {error!r}" for name, error in outcomes.items() if error] == []
+
+
+def model_that_calls(tool: str, **arguments):
+    """A mock model that calls one tool, and answers with what came back."""
+
+    def reply(messages, *_):
+        if messages[-1].role == "tool":
+            output = ModelOutput.from_content("mockllm", str(messages[-1].error or messages[-1].text))
+        else:
+            output = ModelOutput.for_tool_call("mockllm", tool, arguments)
+        output.usage = ModelUsage()  # or Inspect would download a tokenizer
+        return output
+
+    return get_model("mockllm/model", custom_outputs=reply)
+
+
+def evaluate(task, model, **options):
+    (log,) = inspect_ai.eval(task, model=model, display="none", **options)
+    return read_eval_log(log.location)
+
+
+def test_eval_with_the_mock_model():
+    Path("task.py").write_text(EXAMPLE.read_text())
+    log = evaluate("task.py", model_that_calls("bash", command="echo $(($(paste -sd+ numbers.txt)))"), epochs=4)
+    assert log.status == "success", log.error
+    assert [s.scores["includes"].value for s in log.samples] == ["C"] * 8
+
+
+def test_injected_tools_on_a_built_image():
+    Path("Dockerfile").write_text("FROM base\nRUN echo built-$((6*7)) >/note\n")
+    config = DsecConfig(dockerfile="Dockerfile", build_network=(), env={"A": "1"})
+    task = inspect_ai.Task(
+        [Sample("Read the note.", target="built-42")],
+        solver=[use_tools(text_editor()), generate()],
+        scorer=includes(),
+        sandbox=SandboxEnvironmentSpec("dsec", config),
+    )
+    log = evaluate(task, model_that_calls("text_editor", command="view", path="/note"))
+    assert log.status == "success", log.error
+    assert log.samples[0].scores["includes"].value == "C", log.samples[0].output.completion
+    assert log.eval.sandbox.config == config
+
+
+def test_a_platform_fault_is_not_scored(monkeypatch):
+    task = inspect_ai.Task(
+        [Sample("Go.", target="x")], solver=[use_tools(bash()), generate()], scorer=includes(), sandbox="dsec"
+    )
+    start = dsec.AsyncSandbox.start
+
+    async def lose(box, command, **options):
+        if command[-1] == "lose":
+            raise dsec.SandboxLost("its node rebooted")
+        return await start(box, command, **options)
+
+    monkeypatch.setattr(dsec.AsyncSandbox, "start", lose)
+    (lost,) = evaluate(task, model_that_calls("bash", command="lose"), fail_on_error=False).samples
+    assert "its node rebooted" in lost.error.message and not lost.scores
+
+
+def test_cli_finds_the_provider_and_cleans_up(client):
+    client.create(labels={"harness": "inspect"})
+    with client.create() as other:
+        subprocess.run([Path(sys.executable).with_name("inspect"), "sandbox", "cleanup", "dsec"], check=True)
+        assert [box.id for box in client.list()] == [other.id]
+
+
+def test_exec():
+    async def main():
+        async with sample(DsecConfig(env={"API_KEY": "hunter2"})) as sandboxes:
+            sandbox = sandboxes["default"]
+            numbers = await sandbox.exec(["seq", "1000000"])
+            assert numbers.stdout.split() == [str(n + 1) for n in range(1_000_000)]
+            with pytest.raises(OutputLimitExceededError):
+                await sandbox.exec(["head", "-c", "11M", "/dev/zero"])
+            assert (await sandbox.exec(["true"], input=b"x" * (9 << 20))).success
+            assert (await sandbox.exec(["sh", "-c", "sleep 600 & echo ok"], timeout=60)).stdout == "ok\n"
+            for broken in await sandbox.exec(["true"], cwd="/nowhere"), await sandbox.exec(["nowhere"]):
+                assert not broken.success and "nowhere" in broken.stderr
+
+            sleeper = asyncio.create_task(sandbox.exec(["flock", "/lock", "sleep", "600"]))
+            while (await sandbox.exec(["flock", "--nonblock", "/lock", "true"])).success:
+                await asyncio.sleep(0.02)
+            sleeper.cancel()
+            assert (await sandbox.exec(["flock", "/lock", "true"], timeout=60)).success
+
+            assert (await sandbox.exec(["sh", "-c", "echo $API_KEY"], env={"B_TOKEN": "hunter3"})).stdout == "hunter2\n"
+            assert "hunter" not in repr(await sandbox.box.trajectory())
+
+    asyncio.run(main())
+
+
+def test_compose_services_reach_each_other():
+    Path("compose.yaml").write_text("""
+services:
+  web: {image: base, command: python3 -m http.server 8000, expose: [8000], working_dir: /etc, network_mode: none}
+  default: {image: base, init: true, command: tail -f /dev/null, network_mode: none}
+""")
+    fetch = "import urllib.request as u; print(u.urlopen('http://web:8000/passwd').read()[:4])"
+
+    async def main():
+        async with sample("compose.yaml") as sandboxes:
+            assert list(sandboxes) == ["default", "web"]
+            script = 'until python3 -c "$0"; do sleep 0.1; done'
+            assert (await sandboxes["default"].exec(["sh", "-c", script, fetch], timeout=60)).stdout == "b'root'\n"
+
+    asyncio.run(main())
+
+
+def compose(**service) -> DsecConfig:
+    Path("compose.yaml").write_text("\ufeff" + json.dumps({"services": {"only": service}}, indent=1), newline="\r\n")
+    return read_config("compose.yaml", {"repo name": "toolz"})["only"]
+
+
+def test_compose_fields():
+    assert compose(
+        image="${SAMPLE_METADATA_REPO_NAME}:${UNSET:-v1}",
+        environment=["A=$$1=", "UNSET"],
+        mem_limit="1.5GB",
+        deploy={"resources": {"limits": {"cpus": "0.5"}}},
+        entrypoint="sh -c 'a b'",
+        **{"x-dsec": {"layers": ["tools"]}},
+    ) == DsecConfig(
+        image="toolz:v1",
+        env={"A": "$1="},
+        memory_mb=1536,
+        cpus=0.5,
+        entrypoint=("sh", "-c", "a b"),
+        layers=("tools",),
+        network=("internet",),
+    )
+
+
+@pytest.mark.parametrize(
+    ("service", "error", "cause"),
+    [
+        ({"volumes": ["/a:/b"], "cap_drop": ["ALL"]}, dsec.Unsupported, "'only'.*cap_drop, volumes"),
+        ({"network_mode": "host"}, dsec.Unsupported, "network_mode"),
+        ({"user": "${A:?unset}"}, dsec.Unsupported, "expands only"),
+        ({"mem_limit": "lots"}, dsec.InvalidArgument, "not a size"),
+        ({"command": "sh -c 'a"}, dsec.InvalidArgument, "quotation"),
+        ({"x-dsec": {"cpu": 1}}, dsec.InvalidArgument, "cpu"),
+    ],
+)
+def test_compose_refusals(service, error, cause):
+    with pytest.raises(error, match=cause):
+        compose(image="base", **service)
