@@ -84,7 +84,7 @@ func (c *Cache) padded(file *os.File, size int64) (*os.File, error) {
 
 // Err is a fault.SandboxLost if any read of the layer on this node has failed, or the layer server
 // has died, since the handle was opened. It knows before the reader does, and never waits: it costs
-// nothing for a local file, and otherwise two system calls.
+// nothing for a local file, and otherwise a few system calls.
 func (h *Handle) Err() error {
 	if h.Local() {
 		return nil

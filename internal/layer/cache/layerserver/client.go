@@ -51,7 +51,10 @@ func (c *Client) Close() error { return errors.Join(c.folder.Close(), c.lock.Clo
 
 // Alive reports whether the server of that epoch is still running.
 func (c *Client) Alive(epoch Epoch) bool {
-	_, held := holder(c.lock, epoch)
+	if pid, held := holder(c.lock, epoch); !held || dying(pid) {
+		return false
+	}
+	_, held := holder(c.lock, epoch) // It may have gone before dying could look.
 	return held
 }
 
@@ -108,7 +111,7 @@ func exchange(conn *net.UnixConn, question request) (answer reply, mount int, er
 func (c *Client) connect(ctx context.Context) (*net.UnixConn, error) {
 	c.starting.Lock()
 	defer c.starting.Unlock()
-	if !c.Alive(0) {
+	if _, held := holder(c.lock, 0); !held {
 		if err := c.start(); err != nil {
 			return nil, err
 		}

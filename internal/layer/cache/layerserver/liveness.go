@@ -1,11 +1,14 @@
 package layerserver
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +19,8 @@ import (
 //
 // A server holds POSIX locks on two bytes of the lock file: byte 0, which keeps a second server
 // out, and the byte at its epoch. Linux drops a dying process's POSIX locks before it releases its
-// files, /dev/fuse among them, so no read can fail from a server's death while it still looks
-// alive. A socket, a pidfd or flock would tell too late.
+// files, /dev/fuse among them; a socket, a pidfd or flock would tell too late. Only a read that the
+// server was taking or answering as it was killed can fail sooner, and dying covers that.
 type Epoch int64
 
 func lockByte(offset Epoch) *unix.Flock_t {
@@ -42,6 +45,22 @@ func holder(lock *os.File, offset Epoch) (pid int, held bool) {
 	query := lockByte(offset)
 	err := unix.FcntlFlock(lock.Fd(), unix.F_GETLK, query)
 	return int(query.Pid), err == nil && query.Type != unix.F_UNLCK
+}
+
+// dying reports whether a process has been killed or has begun to exit. Linux sets the group's exit
+// code before any of its threads can notice, and hides that code only once the process is flagged.
+func dying(pid int) bool {
+	const flagsField, exitCodeField, exiting = 9, 52, 0x4 // as proc_pid_stat(5) counts, and PF_EXITING
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]) // from the third on
+	if err != nil || len(fields) <= exitCodeField-3 {
+		return false
+	}
+	flags, _ := strconv.Atoi(string(fields[flagsField-3]))
+	code, _ := strconv.Atoi(string(fields[exitCodeField-3]))
+	// A process that is only stopped or traced has a code too.
+	fatal := []unix.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGABRT}
+	return flags&exiting != 0 || code != 0 && code&0xff == 0 || slices.Contains(fatal, unix.Signal(code))
 }
 
 // Stop ends the server of a cache folder, if one is running, and waits until it has gone.
