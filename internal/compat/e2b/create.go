@@ -18,7 +18,6 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/access"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/guest"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/rest"
-	"github.com/dsec-sandbox/dsec/internal/compat/e2b/template"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/iam"
 )
@@ -68,7 +67,7 @@ func (d *Door) specOf(ctx context.Context, req *createRequest) (*dsecv1.Spec, er
 		return nil, err
 	}
 	name := cmp.Or(req.Metadata[d.options.ImageKey], req.TemplateID, "base")
-	spec, err := template.Spec(ctx, d.api, name)
+	spec, err := d.templates.Spec(ctx, name)
 	if err != nil {
 		return nil, err
 	}

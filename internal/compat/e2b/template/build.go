@@ -37,6 +37,7 @@ type build struct {
 	record   record
 	recipe   recipe
 	progress progress
+	image    string // the digest, once it is built
 }
 
 // start runs a build in the background, unless an identical one is under way here. Builds on
@@ -111,6 +112,8 @@ func (b *build) supervise(caller context.Context, key string) {
 					err = context.Cause(ctx)
 				}
 				record.Status, record.Reason = failed, b.progress.blame(err)
+			} else {
+				record.Image = b.image
 			}
 		case <-time.After(saveEvery):
 			if len(b.progress.entries()) == len(record.Log) && time.Since(saved) < heartbeat {
@@ -217,7 +220,9 @@ func (b *build) buildImage(ctx context.Context, req *dsecv1.BuildRequest) (*dsec
 		return nil, rpc.FromConnect(err)
 	}
 	defer stream.Close()
-	return untilImage(stream.Receive, func(res *dsecv1.BuildResponse) { _, _ = b.progress.Write(res.GetLog()) })
+	image, err := untilImage(stream.Receive, func(res *dsecv1.BuildResponse) { _, _ = b.progress.Write(res.GetLog()) })
+	b.image = image.GetDigest()
+	return image, err
 }
 
 func untilImage[Res interface{ GetImage() *dsecv1.Image }](receive func() (Res, error), each func(Res)) (*dsecv1.Image, error) {

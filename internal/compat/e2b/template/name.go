@@ -70,8 +70,14 @@ func find(ctx context.Context, api *guest.API, reference string) (*dsecv1.Image,
 
 // Spec returns the files and the size of a template's sandboxes. An image with a registry's host is
 // a template too, and is pulled on first use.
-func Spec(ctx context.Context, api *guest.API, reference string) (*dsecv1.Spec, error) {
-	image, err := find(ctx, api, reference)
+func (s *Service) Spec(ctx context.Context, reference string) (*dsecv1.Spec, error) {
+	image, err := find(ctx, s.API, reference)
+	if name, tag := split(reference); errors.Is(err, fault.NotFound) && uuid.Validate(tag) == nil {
+		if reference, err = s.built(ctx, name, tag); err != nil {
+			return nil, err
+		}
+		image, err = find(ctx, s.API, reference)
+	}
 	if err != nil && (!errors.Is(err, fault.NotFound) || !cluster.HasRegistry(reference)) {
 		return nil, err
 	}
@@ -82,6 +88,29 @@ func Spec(ctx context.Context, api *guest.API, reference string) (*dsecv1.Spec, 
 		spec.Image = ours(reference)
 	}
 	return spec, nil
+}
+
+// built returns the digest that NAME:BUILD stands for. A client has a build's id either from the
+// template's tags or from starting that build.
+func (s *Service) built(ctx context.Context, name, id string) (digest string, _ error) {
+	images, err := s.all(ctx, "image", name)
+	if err != nil {
+		return "", err
+	}
+	for _, image := range images {
+		if buildID(image) == id {
+			return image.GetDigest(), nil
+		}
+	}
+	build, err := s.outcome(ctx, id)
+	if err != nil && !errors.Is(err, fault.NotFound) && !errors.Is(err, fault.PermissionDenied) {
+		return "", err
+	}
+	if build.Image == "" || ID(build.Names[0]) != name {
+		// Clients know these words to mean that the build may not have finished.
+		return "", fault.NotFound.Errorf("tag '%s' does not exist for template '%.200s'", id, name)
+	}
+	return build.Image, nil
 }
 
 func sizeOf(image *dsecv1.Image) *dsecv1.Spec {

@@ -38,6 +38,8 @@ type record struct {
 	CPUs     float64  `json:"cpus"`
 	MemoryMB int32    `json:"memory_mb"`
 
+	// Image is the digest of what a ready build made.
+	Image  string    `json:"image,omitempty"`
 	Status string    `json:"status"`
 	Saved  time.Time `json:"saved"`
 	// Follows is an identical build that was under way, whose record stands for this one.
@@ -85,6 +87,15 @@ func (s *Service) load(ctx context.Context, id string) (r record, _ error) {
 	return r, err
 }
 
+// outcome loads a build's record, or that of the build which it follows.
+func (s *Service) outcome(ctx context.Context, id string) (record, error) {
+	build, err := s.load(ctx, id)
+	if err == nil && build.Follows != "" {
+		return s.load(ctx, build.Follows)
+	}
+	return build, err
+}
+
 // request opens a build. Its name is published only if it succeeds.
 func (s *Service) request(w http.ResponseWriter, r *http.Request) error {
 	var req struct {
@@ -121,10 +132,7 @@ func (s *Service) status(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	build, err := s.load(r.Context(), r.PathValue("build"))
-	if err == nil && build.Follows != "" {
-		build, err = s.load(r.Context(), build.Follows)
-	}
+	build, err := s.outcome(r.Context(), r.PathValue("build"))
 	if err != nil {
 		return err
 	}
