@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/bench"
@@ -72,6 +73,7 @@ func Run(ctx context.Context, env bench.Env, count int) (*bench.Report, error) {
 		if err != nil {
 			return nil, err
 		}
+		unix.Sync() // Those writes must not slow what is measured.
 		lookUp, err := r.measure(ctx, from, to)
 		if err != nil {
 			return nil, err
@@ -84,8 +86,8 @@ func Run(ctx context.Context, env bench.Env, count int) (*bench.Report, error) {
 }
 
 func (r *run) add(ctx context.Context, i int) error {
-	lease := layer.NewLease(r.Store)
-	defer lease.Release()
+	lease := layer.NewLease(filler{r.Store})
+	defer lease.Lapse()
 	publish := func(text string) (digest.Digest, error) {
 		return lease.Publish(ctx, layer.Image{Data: bytes.NewReader([]byte(text)), Size: int64(len(text))})
 	}
@@ -94,7 +96,7 @@ func (r *run) add(ctx context.Context, i int) error {
 		_, err = publish("garbage beside " + nameOf(i))
 	}
 	if err == nil {
-		d, err = image.Save(ctx, r.Store, image.Manifest{Layers: []digest.Digest{d}})
+		d, err = image.Save(ctx, filler{r.Store}, image.Manifest{Layers: []digest.Digest{d}})
 	}
 	if err == nil {
 		_, err = r.Catalog.Put(ctx, cluster.Entry{Project: project, Kind: cluster.Image, Name: nameOf(i), Digest: d})
