@@ -27,7 +27,7 @@ test-go: build
 	go test -exec $(CURDIR)/scripts/isolate -timeout 15m $(PKG) $(ARGS)
 
 test-python: build
-	@scripts/setup base test
+	@scripts/setup base test js
 	$(if $(wildcard sdk/python/tests),cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS))
 
 test-toolchains: build

@@ -22,6 +22,7 @@ func newBench() *cobra.Command {
 		newBenchVM(),
 		newBenchAdopt(),
 		newBenchSoak(),
+		newBenchE2B(),
 	)
 	return cmd
 }

@@ -56,7 +56,7 @@ def inventory() -> set[str]:
 class Server:
     """A `dsec serve` with the image "base". Its address stays the same across restarts."""
 
-    def __init__(self) -> None:
+    def __init__(self, *flags: str) -> None:
         if not os.environ.get("DSEC_ISOLATED"):
             pytest.fail("sandboxes outlive their server, so run this through `make test-python`")
         self.binary = need(REPO / "bin/dsec")
@@ -65,7 +65,7 @@ class Server:
         self.folder.chmod(0o755)
         self.data = self.folder / "data"
         self.port = free_port()
-        self.flags = ["--data", str(self.data), "--listen", f"127.0.0.1:{self.port}"]
+        self.flags = ["--data", str(self.data), "--listen", f"127.0.0.1:{self.port}", *flags]
         if Path("/sys/fs/cgroup/cgroup.controllers").exists():
             root = Path(os.environ["DSEC_TEST_CGROUPS"], self.folder.name)
             root.mkdir()

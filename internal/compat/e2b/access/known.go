@@ -115,7 +115,7 @@ func (k *Known) find(ctx context.Context, sandbox string, fits func(pass) bool) 
 		case <-ctx.Done():
 			return found, false
 		}
-		if !scan() && k.searched.Before(asked) && time.Now().After(k.notBefore) {
+		if !scan() && k.searched.Before(asked) && !time.Now().Before(k.notBefore) {
 			k.searched = time.Now()
 			k.search(ctx, func(g Grant) { k.Remember(g) })
 			k.notBefore = time.Now().Add(minRest + restFactor*time.Since(k.searched))

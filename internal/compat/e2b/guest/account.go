@@ -3,6 +3,7 @@ package guest
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -188,7 +189,19 @@ func (p *Preparer) Prepare(ctx context.Context, b *Box, untouched bool) error {
 			p.keep(stack, patch)
 		}
 	}
-	// The keys make two creates that share a sandbox patch it once.
+	err := b.apply(ctx, patch)
+	// Another create of the same sandbox holds the keys, and this one surveyed its work half done.
+	for tries := 0; !untouched && errors.Is(err, fault.InvalidArgument) && tries < 100; tries++ {
+		if done, _ := b.has(ctx, "/"+profile); done {
+			return nil
+		}
+		err = cmp.Or(Sleep(ctx, 50*time.Millisecond), err)
+	}
+	return err
+}
+
+// apply has keys, so that creates which share a sandbox patch it once.
+func (b *Box) apply(ctx context.Context, patch Patch) error {
 	if patch.homeOwner != "" {
 		home := &dsecv1.MakeDirRequest{SandboxId: b.GetId(), Key: "e2b-home", Path: Home, User: "root", Owner: patch.homeOwner}
 		if _, err := Patiently(ctx, b.Files.MakeDir, home); err != nil {
