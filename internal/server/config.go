@@ -100,6 +100,7 @@ func (o *GatewayOptions) check() error {
 		require(o.OverflowAt >= 0 && o.OverflowAt <= 1, "--overflow-at must be from 0 to 1"),
 		require(o.LogRetention > 0, "--log-retention must be more than 0"),
 		require((o.TLSCert == "") == (o.TLSKey == ""), "--tls-cert and --tls-key go together"),
+		o.E2B.Check(),
 	)
 }
 

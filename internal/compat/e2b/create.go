@@ -18,6 +18,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/access"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/guest"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/rest"
+	"github.com/dsec-sandbox/dsec/internal/compat/e2b/template"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/iam"
 )
@@ -74,7 +75,7 @@ func (d *Door) specOf(ctx context.Context, req *createRequest) (*dsecv1.Spec, er
 	spec.Backend, spec.Network, spec.Job = d.options.Backend, grants, req.Metadata[jobKey]
 	spec.Cpus, spec.MemoryMb = cmp.Or(req.CPUCount, spec.GetCpus()), cmp.Or(req.MemoryMB, spec.GetMemoryMb())
 	spec.Lifetime, spec.IdleTimeout, spec.PauseAtExpiry = guest.Lifetime(timeoutOf(req.Timeout)), new(0.0), req.AutoPause
-	spec.Env = map[string]string{"E2B_SANDBOX": "true"}
+	spec.Env = map[string]string{"E2B_SANDBOX": "true", template.SizeVariable: template.Size(spec.GetCpus(), spec.GetMemoryMb())}
 	maps.Copy(spec.Env, req.EnvVars)
 	caller, _ := iam.CallerOf(ctx)
 	spec.Labels = map[string]string{guest.Label: guest.Settings{

@@ -8,6 +8,7 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	dsecv1 "github.com/dsec-sandbox/dsec/api/dsec/v1"
 	"github.com/dsec-sandbox/dsec/internal/cluster"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/access"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/envd"
@@ -24,6 +26,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/gateway"
 	"github.com/dsec-sandbox/dsec/internal/iam"
+	"github.com/dsec-sandbox/dsec/internal/node"
 	"github.com/dsec-sandbox/dsec/internal/store"
 )
 
@@ -39,6 +42,14 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Backend, "e2b-backend", "container", "the `backend` of the sandboxes that E2B clients make")
 	flags.StringSliceVar(&o.Network, "e2b-network", []string{everywhere}, "the `grants` that stand for internet access, which E2B clients have unless they decline it; \"\" is none")
 	flags.StringVar(&o.ImageKey, "e2b-image-key", "dsec.image", "the metadata `key` in which an E2B client may name an image, in place of a template")
+}
+
+// Check refuses options with which no sandbox could be made.
+func (o *Options) Check() error {
+	if _, err := node.Normalize(&dsecv1.Spec{Backend: o.Backend}); err != nil {
+		return fmt.Errorf("--e2b-backend: %w", err)
+	}
+	return nil
 }
 
 // controlRoots are the first elements of the control plane's paths.

@@ -53,7 +53,7 @@ def test_timeouts_end_or_pause():
 
 
 def test_pause_fork_and_snapshot():
-    with e2b.Sandbox.create() as box:
+    with e2b.Sandbox.create(memory_mb=200) as box:
         box.files.write("state", "1")
         assert (box.pause(), box.pause(), box.is_running()) == (True, False, False)
         snapshot = box.connect().create_snapshot().snapshot_id
@@ -61,6 +61,7 @@ def test_pause_fork_and_snapshot():
         for copy in [*box.fork(count=2), e2b.Sandbox.create(snapshot)]:
             with copy:
                 assert copy.commands.run("echo -n 2 >> state; cat state; whoami").stdout == "12user\n"
+                assert copy.get_info().memory_mb == 200
         assert box.files.read("state") == "1"
     assert [e2b.Sandbox.delete_snapshot(snapshot) for _ in range(2)] == [True, False]
 

@@ -5,7 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"strconv"
+	"fmt"
 	"strings"
 
 	"github.com/google/uuid"
@@ -19,12 +19,12 @@ import (
 const (
 	// defaultTag is E2B's name for the tag that dsec calls "latest".
 	defaultTag = "default"
-	// An image's labels hold the size that its template was built with.
-	cpusLabel   = "dsec.e2b.cpus"
-	memoryLabel = "dsec.e2b.memory-mb"
+	// SizeVariable holds CPUS,MEMORY_MB in the environment of a template, which snapshots keep too.
+	SizeVariable = "DSEC_E2B_SIZE"
 	// E2B's sandboxes have two CPUs unless they say otherwise, and room for a package install.
-	defaultCPUs   = 2
-	defaultDiskMB = 10 << 10
+	defaultCPUs     = 2
+	defaultMemoryMB = 1024
+	defaultDiskMB   = 10 << 10
 )
 
 // split cuts NAME[:TAG]. A registry's port and a digest are part of the name.
@@ -113,13 +113,19 @@ func (s *Service) built(ctx context.Context, name, id string) (digest string, _ 
 	return build.Image, nil
 }
 
+// Size returns the value for SizeVariable.
+func Size(cpus float64, memoryMB int32) string { return fmt.Sprintf("%v,%d", cpus, memoryMB) }
+
 func sizeOf(image *dsecv1.Image) *dsecv1.Spec {
-	var oci struct {
-		Config struct{ Labels map[string]string }
-	}
+	var oci struct{ Config struct{ Env []string } }
 	// Whatever is missing or spoilt is zero, which asks for the default.
 	_ = json.Unmarshal([]byte(image.GetConfig()), &oci)
-	cpus, _ := strconv.ParseFloat(oci.Config.Labels[cpusLabel], 64)
-	memory, _ := strconv.ParseInt(oci.Config.Labels[memoryLabel], 10, 32)
-	return &dsecv1.Spec{Cpus: cmp.Or(cpus, defaultCPUs), MemoryMb: int32(memory), DiskMb: defaultDiskMB}
+	spec := &dsecv1.Spec{DiskMb: defaultDiskMB}
+	for _, pair := range oci.Config.Env {
+		if size, ok := strings.CutPrefix(pair, SizeVariable+"="); ok {
+			_, _ = fmt.Sscanf(size, "%g,%d", &spec.Cpus, &spec.MemoryMb)
+		}
+	}
+	spec.Cpus, spec.MemoryMb = cmp.Or(spec.Cpus, defaultCPUs), cmp.Or(spec.MemoryMb, defaultMemoryMB)
+	return spec
 }

@@ -99,7 +99,7 @@ func (r *recipe) translate(from origin, cpus float64, memoryMB int32) (*dockerfi
 		startup, _ := json.Marshal(guest.Startup{Start: r.StartCmd, Ready: r.ReadyCmd}) // strings
 		f.add("ENV %s=%s", guest.StartVariable, strings.ReplaceAll(quote(string(startup)), "$", `\$`))
 	}
-	f.add("LABEL %s=%v %s=%d", cpusLabel, cpus, memoryLabel, memoryMB)
+	f.add("ENV %s=%s", SizeVariable, Size(cpus, memoryMB))
 	return f, nil
 }
 
