@@ -135,6 +135,42 @@ func TestContainersShareLayersInMemory(t *testing.T) {
 	}
 }
 
+func TestPageMergingIsOptIn(t *testing.T) {
+	t.Parallel()
+	const getMemoryMerge = `python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(68, *[ctypes.c_long(0)] * 4))'`
+	findings, _ := examine(t, t.TempDir())
+	if detail := findings["page merging"].Detail; strings.Contains(detail, "not available") {
+		t.Skip(detail)
+	}
+	prints(t, harness.Shared(t).Create(t, dsec.Spec{}), getMemoryMerge, "0\n")
+	prints(t, harness.Start(t, harness.Options{Args: []string{"--merge-pages"}}).Create(t, dsec.Spec{}), getMemoryMerge, "1\n")
+}
+
+// The two contend for one core, so their shares do not depend on what else the machine does.
+func TestBestEffortYieldsToLatency(t *testing.T) {
+	t.Parallel()
+	s, ctx := harness.Start(t, harness.Options{}), t.Context()
+	const pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+	hog := s.Create(t, dsec.Spec{})
+	succeeds(t, hold(t, hog, pin+"if not os.fork():\n  while True: pass", "").err)
+	for qos, yields := range map[string]bool{"latency": true, "best_effort": false} {
+		box := s.Create(t, dsec.Spec{QoS: qos})
+		succeeds(t, hold(t, box, pin+"if not os.fork():\n  while True: pass", "").err)
+		used := func(box *dsec.Sandbox) float64 { return got(box.Usage(ctx))(t).GetCpuSeconds() }
+		hogBefore, before := used(hog), used(box)
+		testenv.Eventually(t, func() error {
+			if now := used(box) - before; now < 0.5 {
+				return fmt.Errorf("it has had only %.2f s", now)
+			}
+			return nil
+		})
+		if share := (used(hog) - hogBefore) / (used(box) - before); share < 0.1 != yields {
+			t.Errorf("beside a %s sandbox, a best-effort one got %.2f times its CPU time", qos, share)
+		}
+		succeeds(t, box.Destroy(ctx))
+	}
+}
+
 // The processes hold what an agent's tools would: modules, parsed source and many small objects.
 func TestLabPauseSwapsToZram(t *testing.T) {
 	testenv.Lab(t)

@@ -145,7 +145,10 @@ func (r *run) serial(ctx context.Context) error {
 
 func (r *run) parallel(ctx context.Context) error {
 	const width = 4
+	var cpu [sideCount]time.Duration // of each side's last turn
 	turns, err := r.byTurns(ctx, func(i int) (turn bench.Samples, err error) {
+		before := bench.ReadCPUTimes()
+		defer func() { cpu[i] = bench.ReadCPUTimes().Since(before).Busy / time.Duration(r.sides[i].count) }()
 		err = turn.Time(func() error {
 			return bench.Parallel(ctx, r.sides[i].count, width, func(ctx context.Context, _ int) error { return r.sides[i].once(ctx) })
 		})
@@ -159,6 +162,9 @@ func (r *run) parallel(ctx context.Context) error {
 		}
 		rates[i] = float64(c.count*r.Rounds) / total.Seconds()
 		r.report.Add("four at a time: "+c.name, rates[i], "/s")
+	}
+	for i, c := range r.sides[:2] {
+		r.report.Add("CPU time of a lifecycle: "+c.name, cpu[i].Seconds()*1000, "ms")
 	}
 	r.report.AtLeast("four at a time: dsec / crun", rates[0]/rates[1], "x", 1.2)
 	return err

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/fault"
 )
 
 // commandCapabilities is Docker's default set less MKNOD, which a user namespace makes useless.
@@ -27,7 +29,7 @@ func restrict(options Options, tasks []*os.File) error {
 	}
 	if options.MergePages {
 		if err := unix.Prctl(unix.PR_SET_MEMORY_MERGE, 1, 0, 0, 0); err != nil {
-			return os.NewSyscallError("enable KSM", err)
+			return fault.Unsupported.Errorf("--merge-pages needs Linux 6.7 with KSM: %w", err)
 		}
 	}
 	if options.OwnCore {
