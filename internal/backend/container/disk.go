@@ -15,8 +15,10 @@ import (
 
 const (
 	diskTick = 200 * time.Millisecond
-	// diskRecheck bounds how long others' deletions can mask a sandbox's growth.
-	diskRecheck = 20 * time.Second
+	// diskRecheck bounds how long others' deletions can mask a sandbox's growth. On a crowded node it is
+	// longer, since a tick has only so many rechecks.
+	diskRecheck     = 20 * time.Second
+	rechecksPerTick = 3
 	// diskSlack is growth too small to act on. It lets a sandbox over its limit run the commands that clean up.
 	diskSlack = 1 << 20
 )
@@ -95,6 +97,7 @@ func (b *Backend) diskUsed() int64 {
 // checkDisks starts a check of each sandbox that is due. It reports whether any had to be put off.
 func (b *Backend) checkDisks(ctx context.Context, walkers chan struct{}) (behind bool) {
 	grown, now := b.disks.grown.Load(), time.Now()
+	rechecks := rechecksPerTick
 	for _, s := range b.list() {
 		d := &s.disk
 		if d.busy.Swap(true) {
@@ -104,9 +107,12 @@ func (b *Backend) checkDisks(ctx context.Context, walkers chan struct{}) (behind
 		if d.lookedAt.IsZero() {
 			d.lookedAt = now
 		}
-		mayBeFull := d.size+grown-d.grownAt+diskSlack > s.diskLimit()
-		due := grown > d.grownAt && (mayBeFull || d.unknown.Load() || now.Sub(d.lookedAt) > diskRecheck)
-		if !due || now.Before(d.restUntil) {
+		mayBeFull := d.size+grown-d.grownAt+diskSlack > s.diskLimit() || d.unknown.Load()
+		due := grown > d.grownAt && (mayBeFull || now.Sub(d.lookedAt) > diskRecheck)
+		if due && !mayBeFull {
+			rechecks--
+		}
+		if !due || !mayBeFull && rechecks < 0 || now.Before(d.restUntil) {
 			behind = behind || due
 			d.busy.Store(false)
 			continue

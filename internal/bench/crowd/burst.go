@@ -39,6 +39,11 @@ func (r *run) burst(ctx context.Context) error {
 		if left := r.Count - r.Batch - len(members); len(members) > 0 && left > 0 {
 			size = min(size, left)
 		}
+		if len(members)+size == r.Count { // like the first, the last batch starts from rest
+			if err := bench.Sleep(ctx, settle); err != nil {
+				return err
+			}
+		}
 		err := creates.Time(func() (err error) { members, err = r.grow(ctx, members, size); return err })
 		if err != nil {
 			return fmt.Errorf("after %d sandboxes: %w", len(members), err)

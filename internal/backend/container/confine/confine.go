@@ -99,7 +99,7 @@ func prepare(m link.Message) (*Host, int, error) {
 	if len(m.Fields) != 4 || len(m.Files) < 3 {
 		return nil, -1, errors.New("dsec and dsec-agent are of different versions")
 	}
-	for _, step := range []func() error{shield, configure, stage} {
+	for _, step := range []func() error{shield, stage, configure, maskProc} {
 		if err := step(); err != nil {
 			return nil, -1, err
 		}

@@ -36,14 +36,15 @@ func shield() error {
 	)
 }
 
-// configure sets up the new namespaces.
+// configure sets up the new namespaces. It goes through the sandbox's own proc: in a shared one, the
+// kernel would search past every other sandbox's file of the same name.
 func configure() error {
 	for _, setting := range [][2]string{
 		{"user/max_user_namespaces", "0"},
 		{"net/ipv4/ip_unprivileged_port_start", "0"},
 		{"net/ipv4/ping_group_range", "0 65535"},
 	} {
-		if err := writeAt(unix.AT_FDCWD, "/proc/sys/"+setting[0], setting[1]); err != nil {
+		if err := writeAt(unix.AT_FDCWD, "/stage/sys/"+setting[0], setting[1]); err != nil {
 			return err
 		}
 	}
@@ -71,10 +72,13 @@ func LoopbackUp() error {
 // stage mounts what does not depend on the image. The kernel allows a new proc only while another
 // is in full view, which is why the spawner's root has one.
 func stage() error {
-	err := errors.Join(
+	return errors.Join(
 		Mount("proc", "/stage", "proc", inert, ""),
 		Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256"),
 	)
+}
+
+func maskProc() (err error) {
 	present := func(e error) {
 		if !errors.Is(e, unix.ENOENT) {
 			err = errors.Join(err, e)
