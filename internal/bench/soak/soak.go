@@ -2,6 +2,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +14,16 @@ import (
 )
 
 const (
-	rounds = 30
+	rounds = 60
 	width  = 4
 	// cacheMB holds the image, and is small enough for forks and grades to fill it early.
-	cacheMB = 512
-	// mostGrowth leaves room for the garbage collector's swings.
+	cacheMB    = 512
 	mostGrowth = 1.1
 )
 
 // Run does rate pieces of work a second for this long. The pace is fixed, so that every round writes
-// as much log as the one before. The first third of the rounds fills the caches.
+// as much log as the one before. The first half is not judged: the caches fill, and the layers of
+// forks cannot be collected for ten minutes.
 func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64) (_ *bench.Report, err error) {
 	each := int(rate * length.Seconds() / rounds)
 	if each < len(works) {
@@ -65,21 +66,17 @@ func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64)
 	report.Add("length", time.Since(began).Minutes(), "min")
 	report.Add("pieces of work", float64(rounds*each), "")
 	for i, gauge := range gauges {
-		middle, last := median(readings[rounds/3:2*rounds/3], i), median(readings[2*rounds/3:], i)
-		report.Add(gauge.name+", middle third", middle, gauge.unit)
-		report.Add(gauge.name+", last third", last, gauge.unit)
-		report.AtMost(gauge.name+", last / middle", last/middle, "x", mostGrowth)
+		third, last := least(readings[rounds/2:3*rounds/4], i), least(readings[3*rounds/4:], i)
+		report.Add(gauge.name+", third quarter", third, gauge.unit)
+		report.Add(gauge.name+", last quarter", last, gauge.unit)
+		report.AtMost(gauge.name+", last / third", last/third, "x", mostGrowth)
 	}
-	report.Notef("Figures are medians of readings between rounds, over the server and all that it started.")
+	report.Notef("Each figure is a quarter's lowest reading, over the server and all that it started.")
 	report.Notef("Disk is net of the image. Garbage was collected after each round, and logs were kept for %v.", retention)
 	return report, nil
 }
 
-func median(readings []reading, gauge int) float64 {
-	var values []float64
-	for _, r := range readings {
-		values = append(values, r[gauge])
-	}
-	slices.Sort(values)
-	return values[len(values)/2]
+// least is the floor beneath a gauge's swings, which only a leak raises.
+func least(readings []reading, gauge int) float64 {
+	return slices.MinFunc(readings, func(a, b reading) int { return cmp.Compare(a[gauge], b[gauge]) })[gauge]
 }
