@@ -67,7 +67,10 @@ func mkdir(dir string) error {
 func write(path, value string) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, err = unix.Write(fd, []byte(value))
+		// Setting a v1 memory limit gives up at any signal, even the runtime's own.
+		for err = unix.EINTR; err == unix.EINTR; {
+			_, err = unix.Write(fd, []byte(value))
+		}
 		_ = unix.Close(fd)
 	}
 	if err != nil {
