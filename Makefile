@@ -3,14 +3,14 @@
 export DSEC_DEV ?= $(HOME)/.cache/dsec-dev
 export CGO_ENABLED := 0
 export PATH := $(DSEC_DEV)/venv/bin:$(PATH):$(DSEC_DEV)/tools/bin:/usr/sbin:/sbin
-export PYTHONPATH := $(CURDIR)/sdk/python/src:$(CURDIR)/sdk/python
+export PYTHONPATH := $(CURDIR)/sdk/python
 
 # Narrow a run with, for example: make test-go PKG=./test/e2e ARGS='-run Shell -v'
 PKG ?= ./...
 ARGS ?=
 KERNELS ?= 6.1 6.12
 
-.PHONY: build demo test test-go test-python test-toolchains test-harnesses test-lab test-vm test-kvm lint
+.PHONY: build demo test test-go test-python test-toolchains test-harnesses test-lab test-lab-short test-vm test-kvm lint
 .NOTPARALLEL:
 
 build:
@@ -28,7 +28,7 @@ test-go: build
 
 test-python: build
 	@scripts/setup base test js
-	$(if $(wildcard sdk/python/tests),cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS))
+	cd sdk/python && ../../scripts/isolate python -m pytest -p no:cacheprovider $(ARGS)
 
 test-toolchains: build
 	@scripts/setup base toolchains
@@ -41,12 +41,15 @@ test-harnesses: build
 	$(if $(ARGS),,mypy --config-file test/harnesses/mypy.ini --python-executable $(DSEC_DEV)/harnesses/bin/python)
 
 test-lab: PKG = ./test/e2e
-test-lab: ARGS = -run 'Conformance$$|Lab'
+test-lab: ARGS = -run 'Conformance$$|Lab[A-Z]'
 test-lab: build
 	@scripts/setup base lab
 	for kernel in $(KERNELS); do \
 	  LAB_KERNEL=$$kernel go test -exec $(CURDIR)/test/lab/run -p 1 -timeout 20m $(PKG) $(ARGS) || exit; \
 	done
+
+test-lab-short:
+	$(MAKE) test-lab KERNELS=6.12 ARGS='-short -run ^TestConformance$$$$'
 
 # The long form of the tests of VMs, under emulation.
 test-vm: build
@@ -59,9 +62,11 @@ test-kvm: build
 	@scripts/setup base lab vm
 	LAB_KVM=1 LAB_CPUS=1 go test -exec $(CURDIR)/test/lab/run -timeout 30m ./test/vm $(ARGS)
 
+# A cache shared between checkouts would report the files of the first.
+lint: export GOLANGCI_LINT_CACHE = $(DSEC_DEV)/lint/$(subst /,-,$(CURDIR))
 lint:
 	@scripts/setup test tools
 	golangci-lint run $(PKG)
 	ruff check .
 	ruff format --check .
-	$(if $(wildcard sdk/python/pyproject.toml),mypy)
+	mypy
