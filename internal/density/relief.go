@@ -23,6 +23,8 @@ const (
 type Tenant struct {
 	ID              string
 	Paused, Latency bool
+	// DiskLimit is in bytes.
+	DiskLimit int64
 	// IdleSince is zero during a request.
 	IdleSince time.Time
 	Instance  Instance

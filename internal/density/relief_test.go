@@ -42,6 +42,7 @@ func (l *lodger) Reclaim(context.Context) {
 }
 
 func (h *house) add(t Tenant, usage backend.Usage) *lodger {
+	t.DiskLimit = 10 * gib
 	l := &lodger{t, h, usage}
 	l.Instance, l.Evict = l, func(error) {
 		h.set(func(r *Reading) {
@@ -111,7 +112,7 @@ func TestTasksAreTakenFromTheLargest(t *testing.T) {
 	})
 }
 
-func TestOnlyWritersGiveWayToTheDiskFloor(t *testing.T) {
+func TestCulpritsGiveWayToTheDiskFloor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := &house{machine: newMachine()}
 		h.add(Tenant{ID: "large and quiet"}, backend.Usage{DiskBytes: 9 * gib})
@@ -126,5 +127,7 @@ func TestOnlyWritersGiveWayToTheDiskFloor(t *testing.T) {
 		h.after(t, write, "")
 		h.after(t, func(r *Reading) { r.Disk = Supply{Free: 900 * mib, Floor: gib} }, "")
 		h.after(t, write, "evict large")
+		h.after(t, func(r *Reading) { r.Disk.Free, writers[0].usage.DiskBytes = 900*mib, 11*gib }, "evict small")
+		h.after(t, func(r *Reading) { r.Disk.Free = 0 }, "evict large and quiet")
 	})
 }

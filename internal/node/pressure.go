@@ -21,7 +21,8 @@ func (s *sandbox) tenant() density.Tenant {
 	defer s.mu.Unlock()
 	info := s.record.GetSandbox()
 	t := density.Tenant{
-		ID: s.id, Paused: info.GetState() == statePaused, Latency: info.GetSpec().GetQos() == qosLatency, Instance: s.instance,
+		ID: s.id, Paused: info.GetState() == statePaused, Latency: info.GetSpec().GetQos() == qosLatency,
+		DiskLimit: int64(info.GetSpec().GetDiskMb()) << 20, Instance: s.instance,
 		Evict: func(cause error) { _ = s.lose(cause) }, // its calls get the error
 	}
 	if s.clock.requests == 0 {

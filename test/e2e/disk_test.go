@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -100,6 +101,19 @@ func TestNodeKeepsItsDiskFloor(t *testing.T) {
 	_, err := writer.Exec(ctx, dsec.Script(slowly("head -c 2M /dev/zero >>/big")))
 	failsAs(t, err, dsec.ErrSandboxLost, "disk was nearly full")
 
+	leave(floorMB + 100)
+	hoarder := s.Create(t, dsec.Spec{DiskMB: 16})
+	_, err = hoarder.Exec(ctx, dsec.Script("fallocate -l 200M /big"))
+	if err == nil {
+		testenv.Eventually(t, func() error {
+			if _, err = hoarder.Usage(ctx); err == nil {
+				return errors.New("the sandbox keeps the disk below its floor")
+			}
+			return nil
+		})
+	}
+	failsAs(t, err, dsec.ErrSandboxLost, "disk was nearly full")
+
 	leave(floorMB - 10)
 	hasty := got(dsec.New(dsec.Config{URL: s.URL, Token: s.Token, Retry: -1}))(t)
 	defer hasty.Close()
@@ -130,7 +144,7 @@ func TestLabProjectQuotas(t *testing.T) {
 	}
 	testenv.Eventually(t, func() error {
 		if !hasLimitEvent(t, box, "disk_mb") {
-			return fmt.Errorf("there is no event")
+			return errors.New("there is no event")
 		}
 		return nil
 	})

@@ -21,7 +21,7 @@ func openDir(parent int, name string) (int, error) {
 
 // nextNames returns some more of a folder's entries, and none at its end.
 func nextNames(dir int) ([]string, error) {
-	buffer := buffers.Get().(*[16 << 10]byte) //nolint:errcheck // the pool holds nothing else
+	buffer := buffers.Get().(*[16 << 10]byte)
 	defer buffers.Put(buffer)
 	for {
 		n, err := unix.ReadDirent(dir, buffer[:])
