@@ -9,12 +9,17 @@ export PYTHONPATH := $(CURDIR)/sdk/python
 PKG ?= ./...
 ARGS ?=
 KERNELS ?= 6.1 6.12
+ARCHES ?= amd64 arm64
 
-.PHONY: build demo test test-go test-python test-toolchains test-harnesses test-lab test-lab-short test-vm test-kvm lint
+.PHONY: build package demo test test-install test-go test-python test-toolchains test-harnesses test-lab test-lab-short test-vm test-kvm lint
 .NOTPARALLEL:
 
 build:
 	go build -ldflags=-w -o bin/ ./cmd/...
+
+package: build
+	@scripts/setup package
+	@scripts/package $(ARCHES)
 
 demo: build
 	@scripts/setup base python
@@ -64,6 +69,13 @@ test-kvm: build
 
 # A cache shared between checkouts would report the files of the first.
 lint: export GOLANGCI_LINT_CACHE = $(DSEC_DEV)/lint/$(subst /,-,$(CURDIR))
+
+test-install: ARCHES = $(shell go env GOARCH)
+test-install: package
+	@scripts/setup base test lab
+	DSEC_TEST_INSTALL=1 go test -count 1 -exec "$(CURDIR)/scripts/isolate --write $$(go env GOCACHE)" ./test/install $(ARGS)
+	DSEC_TEST_INSTALL=1 go test -count 1 -exec $(CURDIR)/test/lab/run ./test/install -run Lab $(ARGS)
+
 lint:
 	@scripts/setup test tools
 	golangci-lint run $(PKG)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/pflag"
 
 	"github.com/dsec-sandbox/dsec/internal/member"
@@ -67,6 +68,7 @@ func Serve(ctx context.Context, c ServeConfig) error {
 			return err
 		}
 		p.log.Info("serving", "url", url, "node", n.join.GetId(), "clients", p.data.join(clientEnvFile), "version", version.String())
+		_, _ = daemon.SdNotify(true, daemon.SdNotifyReady) // if that fails, systemd reports it
 		return nil
 	})
 }

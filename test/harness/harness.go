@@ -33,6 +33,8 @@ type Options struct {
 	Dir string
 	// Host is the machine that it runs on, if not the test's own. Only a node or a gateway has one.
 	Host *Host
+	// Binary is the dsec to run, in place of the checkout's.
+	Binary string
 }
 
 // SharedOptions describes the Shared server. A TestMain may replace it.

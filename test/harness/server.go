@@ -40,7 +40,7 @@ func launch(t testing.TB, opts Options) *Server {
 	t.Helper()
 	testenv.Isolated(t)
 	opts.Role = cmp.Or(opts.Role, "serve")
-	s := &Server{opts: opts, binary: testenv.Binary(t, "dsec")}
+	s := &Server{opts: opts, binary: cmp.Or(opts.Binary, testenv.Binary(t, "dsec"))}
 	needsBase := opts.Role == "serve" && !opts.Bare && opts.Data == ""
 	ownStore := slices.ContainsFunc(opts.Args, func(arg string) bool { return strings.HasPrefix(arg, "--store") })
 	template, baseTar := opts.Data, ""
