@@ -2,6 +2,8 @@
 
 export DSEC_DEV ?= $(HOME)/.cache/dsec-dev
 export CGO_ENABLED := 0
+# As in the packages, which then share the build cache.
+export GOFLAGS ?= -trimpath
 export PATH := $(DSEC_DEV)/venv/bin:$(PATH):$(DSEC_DEV)/tools/bin:/usr/sbin:/sbin
 export PYTHONPATH := $(CURDIR)/sdk/python
 

@@ -48,6 +48,7 @@ func TestForksOfForksKeepAShortStack(t *testing.T) {
 }
 
 func TestForkMakesAllOrNone(t *testing.T) {
+	t.Parallel()
 	s := harness.Start(t, harness.Options{Args: []string{"--max-sandboxes", "3"}})
 	parent := s.Create(t, dsec.Spec{})
 	impatient := got(dsec.New(dsec.Config{URL: s.URL, Token: s.Token, Retry: -1}))(t)
@@ -65,6 +66,7 @@ func TestForkMakesAllOrNone(t *testing.T) {
 }
 
 func TestCrashDuringForkOrGradingLeaksNothing(t *testing.T) {
+	t.Parallel()
 	s, ctx := harness.Start(t, harness.Options{}), t.Context()
 	parent := s.Create(t, dsec.Spec{})
 	harness.Run(t, parent, "echo state >/state")
@@ -111,6 +113,21 @@ func TestCrashDuringForkOrGradingLeaksNothing(t *testing.T) {
 	// A sandbox that no record names would still show in the kernel or on the disk.
 	succeeds(t, parent.Destroy(ctx))
 	testenv.Eventually(t, func() error { return tracesOfSandboxes(t, s, parent.Info.GetNode()) })
+}
+
+func TestSnapshotRestoresOnAnotherNode(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, harness.Options{})
+	box := s.Create(t, dsec.Spec{})
+	harness.Run(t, box, "echo first >/state; rm /etc/issue")
+	fork := forksOf(t, box, 1)[0]
+	harness.Run(t, fork, "echo second >>/state")
+	got(fork.Snapshot(t.Context(), "saved"))(t)
+
+	other := s.Cluster().AddNode(t, "other", nil)
+	restored := s.Create(t, dsec.Spec{Snapshot: "saved", NodeLabels: other.Only()})
+	prints(t, restored, "[ ! -e /etc/issue ] && cat /state", "first\nsecond\n")
+	graded(t, gradeOf(t, forksOf(t, restored, 1)[0], "test -e /etc/issue"), 0, "", "/etc/issue /state")
 }
 
 func TestSnapshotOutlivesItsSandbox(t *testing.T) {
