@@ -69,15 +69,14 @@ test-kvm: build
 	@scripts/setup base lab vm
 	LAB_KVM=1 LAB_CPUS=1 go test -exec $(CURDIR)/test/lab/run -timeout 30m ./test/vm $(ARGS)
 
-# A cache shared between checkouts would report the files of the first.
-lint: export GOLANGCI_LINT_CACHE = $(DSEC_DEV)/lint/$(subst /,-,$(CURDIR))
-
 test-install: ARCHES = $(shell go env GOARCH)
 test-install: package
 	@scripts/setup base test lab
 	DSEC_TEST_INSTALL=1 go test -count 1 -exec "$(CURDIR)/scripts/isolate --write $$(go env GOCACHE)" ./test/install $(ARGS)
 	DSEC_TEST_INSTALL=1 go test -count 1 -exec $(CURDIR)/test/lab/run ./test/install -run Lab $(ARGS)
 
+# A cache shared between checkouts would report the files of the first.
+lint: export GOLANGCI_LINT_CACHE = $(DSEC_DEV)/lint/$(subst /,-,$(CURDIR))
 lint:
 	@scripts/setup test tools
 	golangci-lint run $(PKG)
