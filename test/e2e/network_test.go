@@ -42,6 +42,7 @@ func TestNetwork(t *testing.T) {
 	t.Run("ScanForMirrors", g.scanForMirrors)
 	t.Run("GrantTakenAway", g.grantTakenAway)
 	t.Run("Peers", g.peers)
+	t.Run("ForkPauseAndGrade", g.forkPauseAndGrade)
 	t.Run("Builds", g.builds)
 	t.Run("ProjectsAndTheGateway", g.projects)
 	t.Run("Restart", g.restart)
@@ -199,6 +200,21 @@ func (g grants) peers(t *testing.T) {
 	succeeds(t, database.Destroy(t.Context()))
 	exitsWith(t, box, "curl http://db/file", curlCut...)
 	hasEvent(t, box, "unreachable", "db:80", "")
+}
+
+func (g grants) forkPauseAndGrade(t *testing.T) {
+	const fetch = "curl -sS http://files.test/hello"
+	box := g.box(t, "files")
+	twin := got(box.Fork(t.Context(), 1))(t)[0]
+	succeeds(t, box.Pause(t.Context()))
+	prints(t, box, fetch, "hello")
+	if r := got(box.Grade(t.Context(), dsec.Script(fetch), dsec.GradeOptions{Carry: []string{"/ca.pem"}}))(t).Result; r.ExitCode != curlNoSuchHost {
+		t.Errorf("while grading, curl ended with status %d", r.ExitCode)
+	}
+	succeeds(t, box.SetNetwork(t.Context(), []string{"audit"}))
+	exitsWith(t, box, fetch, curlNoSuchHost)
+	hasEvent(t, box, "lookup_refused", "files.test", "not granted")
+	prints(t, twin, fetch, "hello")
 }
 
 func (g grants) builds(t *testing.T) {
