@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dsec-sandbox/dsec/internal/server"
 	dsec "github.com/dsec-sandbox/dsec/sdk/go"
 )
 
@@ -53,50 +55,69 @@ func startLocalServer(cmd *cobra.Command) error {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return err
 	}
-	if localServerAnswers(cmd.Context()) {
-		return nil
+	ctx, cancel := context.WithTimeout(cmd.Context(), startTimeout)
+	defer cancel()
+	if up, err := awaitLocalServer(ctx, func() bool { return server.InUse(dir) }); up || err != nil {
+		return err
 	}
-	self, err := os.Executable()
+	log := filepath.Join(dir, "server.log")
+	running, err := spawnServer(dir, log)
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(filepath.Join(dir, "server.log"), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
+	// A `dsec serve &` on the line before may yet beat ours to the folder, and does as well.
+	switch up, err := awaitLocalServer(ctx, func() bool { return running() || server.InUse(dir) }); {
+	case err != nil:
+		return fmt.Errorf("%w; see %s", err, log)
+	case !up:
+		said, _ := os.ReadFile(log)
+		return fmt.Errorf("it ended:\n%s", bytes.TrimSpace(said[max(0, len(said)-2000):]))
+	case running():
+		cmd.PrintErrf("dsec: started a local server, which logs to %s; `dsec down` ends it\n", log)
 	}
-	defer log.Close()
-	server := exec.Command(self, "serve", "--data", dir)
-	if _, err := os.Stat(defaultConfig); err == nil { // which --data alone would leave unread
-		server.Args = append(server.Args, "--config", defaultConfig)
-	}
-	server.Dir, server.Stdout, server.Stderr = "/", log, log
-	server.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := server.Start(); err != nil {
-		return err
-	}
-	if err := awaitLocalServer(cmd.Context(), server, log.Name()); err != nil {
-		return err
-	}
-	cmd.PrintErrf("dsec: started a local server, which logs to %s; `dsec down` ends it\n", log.Name())
 	return nil
 }
 
-func awaitLocalServer(ctx context.Context, server *exec.Cmd, log string) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	exited := make(chan error, 1)
-	go func() { exited <- server.Wait() }()
+func spawnServer(dir, logFile string) (running func() bool, _ error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	log, err := os.OpenFile(logFile, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	serve := exec.Command(self, "serve", "--data", dir) //nolint:noctx // it outlives this command
+	if _, err := os.Stat(defaultConfig); err == nil {   // which --data alone would leave unread
+		serve.Args = append(serve.Args, "--config", defaultConfig)
+	}
+	serve.Dir, serve.Stdout, serve.Stderr = "/", log, log
+	serve.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := serve.Start(); err != nil {
+		return nil, err
+	}
+	var exited atomic.Bool
+	go func() {
+		_ = serve.Wait() // its log says why
+		exited.Store(true)
+	}()
+	return func() bool { return !exited.Load() }, nil
+}
+
+// awaitLocalServer waits for an answer for as long as a server is on its way.
+func awaitLocalServer(ctx context.Context, coming func() bool) (up bool, _ error) {
 	for !localServerAnswers(ctx) {
+		if !coming() {
+			return false, nil
+		}
 		select {
-		case err := <-exited:
-			said, _ := os.ReadFile(log)
-			return fmt.Errorf("it ended (%w):\n%s", err, bytes.TrimSpace(said[max(0, len(said)-2000):]))
 		case <-ctx.Done():
-			return fmt.Errorf("it does not answer; see %s: %w", log, ctx.Err())
+			return false, fmt.Errorf("it does not answer: %w", ctx.Err())
 		case <-time.After(startPoll):
 		}
 	}
-	return nil
+	return true, nil
 }
 
 func localServerAnswers(ctx context.Context) bool {

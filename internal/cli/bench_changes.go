@@ -22,7 +22,9 @@ func newBenchFork() *cobra.Command {
 func newBenchGrade() *cobra.Command {
 	var rounds int
 	cmd := newBenchmark("grade", "Grade a small change, beside running its test in place",
-		func(ctx context.Context, env bench.Env) (*bench.Report, error) { return changes.Grade(ctx, env, rounds) })
+		func(ctx context.Context, env bench.Env) (*bench.Report, error) {
+			return changes.Grade(ctx, env, rounds)
+		})
 	cmd.Flags().IntVar(&rounds, "rounds", 60, "runs of each kind")
 	return cmd
 }

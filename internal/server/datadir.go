@@ -95,6 +95,17 @@ func openDataDir(path string) (_ *dataDir, err error) {
 
 func (d *dataDir) join(name string) string { return filepath.Join(d.path, name) }
 
+// InUse reports whether another process, such as a server that is still starting, has a data folder.
+func InUse(dir string) bool {
+	file, err := os.Open(filepath.Join(dir, lockFile))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
 func (d *dataDir) save() error { return statefile.Save(d.join(stateFile), dataVersion, d.state) }
 
 func (d *dataDir) close() { _ = d.lock.Close() }
