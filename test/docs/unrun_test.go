@@ -11,7 +11,7 @@ import (
 
 var (
 	// invocation matches the subcommands of a dsec command line, and then its other words.
-	invocation = regexp.MustCompile(`(?m)(?:^|[|;&(]|sudo|=\S*)\s*(?:bin/)?dsec((?: [a-z]+\b)+)([^|;&#)\n]*)`)
+	invocation = regexp.MustCompile(`(?m)(?:^|[|;&(]|sudo|=\S*)\s*(?:bin/)?dsec((?: [a-z][a-z-]*)+)([^|;&#)\n]*)`)
 	codeSpan   = regexp.MustCompile("`(dsec [^`]+)`")
 	longFlag   = regexp.MustCompile(`[\s\[](--[a-z][a-z0-9-]*)`)
 )
@@ -61,6 +61,17 @@ func (h helpTexts) check(t *testing.T, p page, script string) {
 			if !strings.Contains(h[words], flag[1]+" ") {
 				t.Errorf("%s: dsec%s has no flag %s", p.name, words, flag[1])
 			}
+		}
+	}
+}
+
+func TestEveryCommandIsDocumented(t *testing.T) {
+	help, err := exec.Command(testenv.Binary(t, "dsec"), "help").Output()
+	must(t, err)
+	prose := readPage(t, "docs/cli.md").prose
+	for _, found := range regexp.MustCompile(`(?m)^  ([a-z]+)  `).FindAllStringSubmatch(string(help), -1) {
+		if name := found[1]; name != "help" && name != "completion" && !strings.Contains(prose, "`"+name) {
+			t.Errorf("docs/cli.md leaves out the command %s", name)
 		}
 	}
 }
