@@ -50,6 +50,8 @@ func Open(ctx context.Context, location string) (Store, error) {
 	switch scheme, _, found := strings.Cut(location, "://"); {
 	case location == "":
 		return nil, fault.InvalidArgument.Errorf("no store given: name a folder or s3://BUCKET")
+	case !found && strings.HasPrefix(strings.ToLower(location), "s3:"):
+		return nil, fault.InvalidArgument.Errorf("store %q: a bucket is written s3://BUCKET", location)
 	case !found:
 		return openFolder(location)
 	case scheme == "s3":

@@ -70,7 +70,7 @@ func TestS3(t *testing.T) {
 }
 
 func TestBadLocations(t *testing.T) {
-	for _, location := range []string{"", "gs://bucket", "s3://", "s3://key:secret@bucket", "s3://b?endpoint=127.0.0.1:1", "s3://b?endpiont=x", "throttled://x"} {
+	for _, location := range []string{"", "gs://bucket", "s3://", "s3:/bucket", "s3://key:secret@bucket", "s3://b?endpoint=127.0.0.1:1", "s3://b?endpiont=x", "throttled://x"} {
 		_, err := store.Open(t.Context(), location)
 		wantClass(t, err, fault.InvalidArgument)
 		if err != nil && strings.Contains(err.Error(), "secret") {
