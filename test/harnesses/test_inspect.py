@@ -178,6 +178,17 @@ def test_compose_fields():
     )
 
 
+def test_compose_as_docker_reads_it():
+    service = "{image: base, user: 1000, mem_limit: 1048576, environment: {A: 80, B: true}}"
+    text = f"version: '3'\nservices:\n  a: {service}\n"
+    Path("compose.yml").write_text(text, encoding="utf-16")
+    config = read_config("compose.yml", {})["a"]
+    assert (config.user, config.memory_mb, config.env) == ("1000", 1, {"A": "80", "B": "true"})
+    Path("compose.yml").write_text(text + "networks: {default: {internal: true}}")
+    with pytest.raises(dsec.Unsupported, match="networks"):
+        read_config("compose.yml", {})
+
+
 @pytest.mark.parametrize(
     ("service", "error", "cause"),
     [

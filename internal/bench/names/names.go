@@ -35,54 +35,64 @@ const (
 	garbageShare = 10
 )
 
+// run is one catalog, with an etcd and a store of its own.
 type run struct {
 	library.Config
+	count   int
 	library *library.Library
-	report  bench.Report
+	report  *bench.Report
 }
 
 func nameOf(i int) string { return fmt.Sprintf("task/%07d:v1", i) }
 
-// Run grows a catalog to count images, each with a layer of its own.
+// Run compares a catalog of count images, each with a layer of its own, with a small one.
 func Run(ctx context.Context, env bench.Env, count int) (*bench.Report, error) {
-	if count < 2*fewNames {
-		return nil, fault.InvalidArgument.Errorf("--names must be at least %d", 2*fewNames)
+	if count < fewNames {
+		return nil, fault.InvalidArgument.Errorf("--names must be at least %d", fewNames)
 	}
 	if err := env.NeedDisk(int64(count) * 20_000); err != nil {
 		return nil, err
 	}
-	db, err := cluster.Embed(ctx, filepath.Join(env.Dir, "etcd"))
-	if err != nil {
+	ctx, report := rpc.WithProject(ctx, project), new(bench.Report)
+	runs := [2]*run{{count: fewNames, report: report}, {count: count, report: report}}
+	for i, r := range runs {
+		env.Sayf("making a catalog of %d images", r.count)
+		dir := filepath.Join(env.Dir, fmt.Sprint(i))
+		db, err := cluster.Embed(ctx, filepath.Join(dir, "etcd"))
+		if err != nil {
+			return nil, err
+		}
+		defer db.Close()
+		if err := r.fill(ctx, db, filepath.Join(dir, "store")); err != nil {
+			return nil, err
+		}
+	}
+	unix.Sync() // Those writes must not slow what is measured.
+	if err := lookUps(ctx, runs, report); err != nil {
 		return nil, err
 	}
-	defer db.Close()
-	r := &run{Config: library.Config{InUse: func(context.Context, func(digest.Digest)) error { return nil }}}
-	if r.Catalog, err = cluster.OpenCatalog(ctx, db); err != nil {
-		return nil, err
+	for _, r := range runs {
+		if err := r.watch("listing", func() error { return r.list(ctx) }); err != nil {
+			return nil, err
+		}
+		if err := r.watch("collection", func() error { return r.collect(ctx) }); err != nil {
+			return nil, err
+		}
 	}
-	if r.Store, err = store.Open(ctx, filepath.Join(env.Dir, "store")); err != nil {
-		return nil, err
-	}
-	r.library, ctx = library.New(r.Config), rpc.WithProject(ctx, project)
+	report.Notef("Each name is looked up for the first time, so from etcd. Memory is the peak growth of the live heap that lasts for two readings.")
+	return report, nil
+}
 
-	var lookUps []float64
-	for _, span := range [][2]int{{0, fewNames}, {fewNames, count}} {
-		from, to := span[0], span[1]
-		env.Sayf("growing the catalog to %d images", to)
-		err := bench.Parallel(ctx, to-from, 64, func(ctx context.Context, i int) error { return r.add(ctx, from+i) })
-		if err != nil {
-			return nil, err
-		}
-		unix.Sync() // Those writes must not slow what is measured.
-		lookUp, err := r.measure(ctx, from, to)
-		if err != nil {
-			return nil, err
-		}
-		lookUps = append(lookUps, lookUp)
+func (r *run) fill(ctx context.Context, db *cluster.DB, storeDir string) (err error) {
+	r.InUse = func(context.Context, func(digest.Digest)) error { return nil }
+	if r.Catalog, err = cluster.OpenCatalog(ctx, db); err != nil {
+		return err
 	}
-	r.report.AtMost("a look-up takes longer by", lookUps[1]/lookUps[0], "x", 1.5)
-	r.report.Notef("Each name is looked up for the first time, so from etcd. Memory is the peak growth of the live heap.")
-	return &r.report, nil
+	if r.Store, err = store.Open(ctx, storeDir); err != nil {
+		return err
+	}
+	r.library = library.New(r.Config)
+	return bench.Parallel(ctx, r.count, 256, r.add)
 }
 
 func (r *run) add(ctx context.Context, i int) error {
@@ -104,32 +114,37 @@ func (r *run) add(ctx context.Context, i int) error {
 	return err
 }
 
-// measure reports on a catalog that has just grown from one size to another.
-func (r *run) measure(ctx context.Context, from, to int) (lookUpMS float64, err error) {
-	var lookUps bench.Samples
-	for _, i := range rand.Perm(to - from)[:fewNames] {
-		err := lookUps.Time(func() error {
-			_, err := r.Catalog.Resolve(ctx, project, cluster.Image, nameOf(from+i))
-			return err
-		})
-		if err != nil {
-			return 0, err
+// lookUps asks the two catalogs by turns.
+func lookUps(ctx context.Context, runs [2]*run, report *bench.Report) error {
+	var samples [2]bench.Samples
+	names := [2][]int{rand.Perm(runs[0].count), rand.Perm(runs[1].count)}
+	for i := range fewNames {
+		for _, side := range []int{i % 2, 1 - i%2} {
+			err := samples[side].Time(func() error {
+				_, err := runs[side].Catalog.Resolve(ctx, project, cluster.Image, nameOf(names[side][i]))
+				return err
+			})
+			if err != nil {
+				return err
+			}
 		}
 	}
-	r.report.Add(fmt.Sprintf("%d names: look-up", to), lookUps.Median(), "ms")
-	if err := r.watch(fmt.Sprintf("%d names: listing", to), func() error { return r.list(ctx, to) }); err != nil {
-		return 0, err
+	for side, r := range runs {
+		report.Add(fmt.Sprintf("%d names: look-up", r.count), samples[side].Median(), "ms")
 	}
-	return lookUps.Median(), r.watch(fmt.Sprintf("%d names: collection", to), func() error {
-		collected, err := r.library.Collect(ctx, &dsecv1.CollectRequest{})
-		if want := (to - from + garbageShare - 1) / garbageShare; err == nil && collected.GetLayers() != int64(want) {
-			return fmt.Errorf("collected %d layers, not %d", collected.GetLayers(), want)
-		}
-		return err
-	})
+	report.AtMost("a look-up takes longer by", samples[1].Median()/samples[0].Median(), "x", 1.5)
+	return nil
 }
 
-func (r *run) list(ctx context.Context, want int) error {
+func (r *run) collect(ctx context.Context) error {
+	collected, err := r.library.Collect(ctx, &dsecv1.CollectRequest{})
+	if want := (r.count + garbageShare - 1) / garbageShare; err == nil && collected.GetLayers() != int64(want) {
+		return fmt.Errorf("collected %d layers, not %d", collected.GetLayers(), want)
+	}
+	return err
+}
+
+func (r *run) list(ctx context.Context) error {
 	request, listed := &dsecv1.ListImagesRequest{PageSize: 1000}, 0
 	for more := true; more; more = request.GetPageToken() != "" {
 		page, err := r.library.ListImages(ctx, request)
@@ -139,15 +154,17 @@ func (r *run) list(ctx context.Context, want int) error {
 		listed += len(page.GetImages())
 		request.PageToken = page.GetNextPageToken()
 	}
-	if listed != want {
-		return fmt.Errorf("listed %d names, not %d", listed, want)
+	if listed != r.count {
+		return fmt.Errorf("listed %d names, not %d", listed, r.count)
 	}
 	return nil
 }
 
-// watch reports the time that do takes, and the most memory that it holds.
-func (r *run) watch(name string, do func() error) error {
-	before, peak := liveHeap(), 0.0
+// watch reports the time that do takes, and the most memory that it holds. One reading also counts
+// the garbage made while it was taken, so the lesser of two stands.
+func (r *run) watch(what string, do func() error) error {
+	name := fmt.Sprintf("%d names: %s", r.count, what)
+	before, last, peak := liveHeap(), 0.0, 0.0
 	began, done := time.Now(), make(chan error, 1)
 	go func() { done <- do() }()
 	for {
@@ -157,7 +174,8 @@ func (r *run) watch(name string, do func() error) error {
 			r.report.AtMost(name+", memory", max(peak, liveHeap()-before), "MB", 64)
 			return err
 		case <-time.After(250 * time.Millisecond):
-			peak = max(peak, liveHeap()-before)
+			now := liveHeap() - before
+			peak, last = max(peak, min(last, now)), now
 		}
 	}
 }

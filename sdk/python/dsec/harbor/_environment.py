@@ -71,7 +71,7 @@ class Environment(BaseEnvironment):
     async def start(self, force_build: bool) -> None:
         image, options = await self._image(force_build), self.options
         self._box = await self.client.create(
-            image=image.digest,
+            image=image.name or image.digest,
             **options.model_dump(include={"backend", "layers", "protect", "hide", "max_procs", "job", "idle_timeout"}),
             **_harness.split_env(self._startup_env()),
             cpus=self._effective_cpus,

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from inspect_ai.util import ComposeConfig
 
 from ..errors import InvalidArgument, Unsupported
@@ -16,7 +17,27 @@ from ._config import DsecConfig
 # These change nothing that a sample can observe here.
 _IGNORED = {"init", "tty", "stdin_open", "stop_grace_period", "pull_policy", "mem_reservation"}
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?-)([^${}]*))?\}|(\{))")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmg]?)b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmg]?)i?b?", re.IGNORECASE)
+
+
+def load_compose(file: Path) -> ComposeConfig:
+    """Unlike Inspect's own parser, take what Docker takes: a version, and numbers where text is meant."""
+    try:
+        document = yaml.safe_load(file.read_bytes())
+        if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
+            raise ValueError("it has no services")
+        for service in document["services"].values():
+            if isinstance(service, dict):
+                service |= {key: _text(service[key]) for key in service.keys() & {"mem_limit", "user"}}
+                if isinstance(service.get("environment"), dict):
+                    service["environment"] = {name: _text(value) for name, value in service["environment"].items()}
+        return ComposeConfig.model_validate({k: v for k, v in document.items() if k not in ("version", "name")})
+    except (ValueError, yaml.YAMLError) as error:
+        raise InvalidArgument(f"{file}: {error}") from None
+
+
+def _text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 def read_compose(compose: ComposeConfig, folder: Path, metadata: Mapping[str, Any]) -> dict[str, DsecConfig]:
@@ -25,6 +46,8 @@ def read_compose(compose: ComposeConfig, folder: Path, metadata: Mapping[str, An
         **os.environ,
         **{f"SAMPLE_METADATA_{k.replace(' ', '_').upper()}": str(v) for k, v in metadata.items()},
     }
+    if compose.networks:  # Even unused by name, it can make the default network internal.
+        raise Unsupported("dsec does not support a Compose file's networks: use network_mode and expose")
     services = compose.services
     first = next((name for name in services if services[name].x_default), "default")
     if first not in services and len(services) != 1:
@@ -36,7 +59,7 @@ def read_compose(compose: ComposeConfig, folder: Path, metadata: Mapping[str, An
             configs[name] = _read_service(fields, folder)
         except (InvalidArgument, Unsupported) as error:
             raise type(error)(f"Compose service {name!r}: {error}") from None
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise InvalidArgument(f"Compose service {name!r}: {error}") from None
     return configs
 

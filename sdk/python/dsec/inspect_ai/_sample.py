@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from inspect_ai.util import ComposeConfig, is_compose_yaml, is_dockerfile, parse_compose_yaml
+from inspect_ai.util import ComposeConfig, is_compose_yaml, is_dockerfile
 
 from .. import _harness
 from .._client import AsyncClient
@@ -13,7 +13,7 @@ from .._process import clean_up
 from .._records import Image
 from .._sandbox import AsyncSandbox
 from ..errors import InvalidArgument
-from ._compose import read_compose
+from ._compose import load_compose, read_compose
 from ._config import DsecConfig
 
 LABELS = {"harness": "inspect"}
@@ -29,7 +29,7 @@ def read_config(config: object, metadata: Mapping[str, Any]) -> dict[str, DsecCo
     if not isinstance(config, str):
         raise InvalidArgument(f"the sandbox dsec takes a DsecConfig or a ComposeConfig, not {type(config).__name__}")
     if is_compose_yaml(config) or config.endswith((".yaml", ".yml")):
-        return read_compose(parse_compose_yaml(config), Path(config).parent, metadata)
+        return read_compose(load_compose(Path(config)), Path(config).parent, metadata)
     return {"default": DsecConfig(dockerfile=config) if is_dockerfile(config) else DsecConfig(image=config)}
 
 
@@ -44,7 +44,9 @@ async def create_all(
     try:
         for name, config in configs.items():
             spec = config.model_dump(exclude=_NOT_FOR_CREATE) | _harness.split_env(config.env)
-            boxes[name] = await client.create(image=images[name].digest, labels=labels, job=job, **spec)
+            # Another run may move the name of what was built.
+            image = images[name].digest if config.dockerfile else config.image
+            boxes[name] = await client.create(image=image, labels=labels, job=job, **spec)
         for name, config in configs.items():
             others = (other for other in configs if other != name)
             if peers := [f"{other}:{port}@{boxes[other].id}" for other in others for port in configs[other].expose]:
