@@ -9,9 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
-	"runtime"
-	"runtime/metrics"
-	"time"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
@@ -39,6 +36,7 @@ const (
 type run struct {
 	library.Config
 	count   int
+	gate    *pausable
 	library *library.Library
 	report  *bench.Report
 }
@@ -68,9 +66,6 @@ func Run(ctx context.Context, env bench.Env, count int) (*bench.Report, error) {
 		}
 	}
 	unix.Sync() // Those writes must not slow what is measured.
-	if err := lookUps(ctx, runs, report); err != nil {
-		return nil, err
-	}
 	for _, r := range runs {
 		if err := r.watch("listing", func() error { return r.list(ctx) }); err != nil {
 			return nil, err
@@ -79,8 +74,8 @@ func Run(ctx context.Context, env bench.Env, count int) (*bench.Report, error) {
 			return nil, err
 		}
 	}
-	report.Notef("Each name is looked up for the first time, so from etcd. Memory is the peak growth of the live heap that lasts for two readings.")
-	return report, nil
+	report.Notef("Each name is looked up for the first time, so from etcd. Memory is the peak growth of the live heap.")
+	return report, lookUps(ctx, runs, report)
 }
 
 func (r *run) fill(ctx context.Context, db *cluster.DB, storeDir string) (err error) {
@@ -91,8 +86,10 @@ func (r *run) fill(ctx context.Context, db *cluster.DB, storeDir string) (err er
 	if r.Store, err = store.Open(ctx, storeDir); err != nil {
 		return err
 	}
+	r.gate = &pausable{Store: r.Store}
+	r.Store = r.gate
 	r.library = library.New(r.Config)
-	return bench.Parallel(ctx, r.count, 256, r.add)
+	return bench.Parallel(ctx, r.count, 64, r.add)
 }
 
 func (r *run) add(ctx context.Context, i int) error {
@@ -158,31 +155,4 @@ func (r *run) list(ctx context.Context) error {
 		return fmt.Errorf("listed %d names, not %d", listed, r.count)
 	}
 	return nil
-}
-
-// watch reports the time that do takes, and the most memory that it holds. One reading also counts
-// the garbage made while it was taken, so the lesser of two stands.
-func (r *run) watch(what string, do func() error) error {
-	name := fmt.Sprintf("%d names: %s", r.count, what)
-	before, last, peak := liveHeap(), 0.0, 0.0
-	began, done := time.Now(), make(chan error, 1)
-	go func() { done <- do() }()
-	for {
-		select {
-		case err := <-done:
-			r.report.Add(name, time.Since(began).Seconds(), "s")
-			r.report.AtMost(name+", memory", max(peak, liveHeap()-before), "MB", 64)
-			return err
-		case <-time.After(250 * time.Millisecond):
-			now := liveHeap() - before
-			peak, last = max(peak, min(last, now)), now
-		}
-	}
-}
-
-func liveHeap() (mb float64) {
-	runtime.GC()
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	return float64(sample[0].Value.Uint64()) / 1e6
 }

@@ -129,7 +129,7 @@ func (t *table) tend() {
 			delete(t.byDigest, d)
 			delete(t.byNumber, s.number)
 			_ = os.Remove(s.trouble.path)
-			go s.file.Close() //nolint:errcheck // It may wait for a hung store, and has nothing to report.
+			go s.file.Close() // It may wait for a hung store, and has nothing to report.
 		}
 	}
 	t.mu.Unlock()
