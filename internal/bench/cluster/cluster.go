@@ -134,7 +134,7 @@ func (r *rig) gatewayCPU() (total time.Duration) {
 
 // createMany makes sandboxes through all gateways at once, and returns the ids of a sample.
 func (r *rig) createMany(ctx context.Context, count int) (sample []string, _ error) {
-	var mu sync.Mutex // guards sample
+	var mu sync.Mutex // guards sample and the progress
 	width := len(r.gateways)
 	err := bench.Parallel(ctx, width, width, func(ctx context.Context, g int) error {
 		for left := (count + g) / width; left > 0; left -= callSize {
@@ -143,6 +143,7 @@ func (r *rig) createMany(ctx context.Context, count int) (sample []string, _ err
 				return err
 			}
 			mu.Lock()
+			r.env.Sayf("  %d held", r.held())
 			for i := 0; i < len(boxes); i += sampleEvery {
 				sample = append(sample, boxes[i].ID)
 			}
