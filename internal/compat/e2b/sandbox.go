@@ -147,10 +147,11 @@ func metrics(w http.ResponseWriter, r *http.Request, box *guest.Box) error {
 		return err
 	}
 	spec, now := box.GetSpec(), time.Now()
+	memory := int64(spec.GetMemoryMb()) << 20 // a VM is also charged for its monitor
 	busy := (usage.GetCpuSeconds() - before.GetCpuSeconds()) / now.Sub(began).Seconds() / spec.GetCpus()
 	return rest.Write(w, http.StatusOK, []rest.Object{{
 		"timestamp": now.UTC(), "timestampUnix": now.Unix(), "cpuCount": int(math.Ceil(spec.GetCpus())), "cpuUsedPct": 100 * min(busy, 1),
-		"memUsed": usage.GetMemoryBytes(), "memTotal": int64(spec.GetMemoryMb()) << 20, "memCache": 0,
+		"memUsed": min(usage.GetMemoryBytes(), memory), "memTotal": memory, "memCache": 0,
 		"diskUsed": usage.GetDiskBytes(), "diskTotal": int64(spec.GetDiskMb()) << 20,
 	}})
 }

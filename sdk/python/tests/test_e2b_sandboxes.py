@@ -1,5 +1,6 @@
 """E2B's Python client, unmodified, on the control plane."""
 
+import socket
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -125,6 +126,33 @@ def test_ports_and_signed_urls_outlive_the_server(server):
         headers = {"Content-Type": "application/octet-stream"}
         urllib.request.urlopen(urllib.request.Request(private.upload_url("new"), b"up", headers)).close()
         assert (private.files.read("new"), public.files.exists("new")) == ("up", False)
+
+
+UPGRADING_SERVER = r"""
+import socket
+listener = socket.create_server(("127.0.0.1", 9000))
+print(flush=True)
+conn, _ = listener.accept()
+host = [line for line in conn.recv(4096).splitlines() if line.startswith(b"Host")][0]
+conn.sendall(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+conn.sendall(conn.recv(1) + host)
+"""
+
+
+def test_a_port_that_is_named_in_headers_carries_an_upgrade(server):
+    with e2b.Sandbox.create(network={"mask_request_host": "inner:${PORT}"}) as box:
+        box.files.write("serve.py", UPGRADING_SERVER)
+        command = box.commands.run("python3 serve.py", background=True)
+        next(iter(command))
+        headers = f"Host: x\r\nE2b-Sandbox-Id: {box.sandbox_id}\r\nE2b-Sandbox-Port: 9000\r\n"
+        with socket.create_connection(("127.0.0.1", server.port)) as conn, conn.makefile("rb") as replies:
+            conn.sendall(f"GET / HTTP/1.1\r\n{headers}Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n".encode())
+            assert b" 101 " in replies.readline()
+            while replies.readline().strip():
+                pass
+            conn.sendall(b"!")
+            assert replies.read(17) == b"!Host: inner:9000"
+        command.disconnect()
 
 
 def test_tokens_and_quotas_apply(server):
