@@ -9,14 +9,19 @@ import (
 	"net/http/httputil"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/access"
+	"github.com/dsec-sandbox/dsec/internal/compat/e2b/guest"
 	"github.com/dsec-sandbox/dsec/internal/compat/e2b/rest"
 	"github.com/dsec-sandbox/dsec/internal/fault"
 	"github.com/dsec-sandbox/dsec/internal/portconn"
 )
 
-const trafficHeader = "E2b-Traffic-Access-Token"
+const (
+	trafficHeader = "E2b-Traffic-Access-Token"
+	wakeGrace     = 5 * time.Second
+)
 
 // admitTraffic lets in whoever has a pass, and anyone at all if the sandbox's ports are public.
 func (s *Server) admitTraffic(r *http.Request, sandbox string) (ctx context.Context, public bool, err error) {
@@ -52,6 +57,12 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request, sandbox string, p
 		return err
 	}
 	conn, err := portconn.Dial(ctx, s.api.Ports, sandbox, port)
+	// A sandbox that this request woke may have been paused before its server was listening.
+	for woken := time.Now(); box.Paused() && rest.Is(err, fault.NotFound) && time.Since(woken) < wakeGrace; {
+		if err = guest.Sleep(ctx, 100*time.Millisecond); err == nil {
+			conn, err = portconn.Dial(ctx, s.api.Ports, sandbox, port)
+		}
+	}
 	if rest.Is(err, fault.NotFound) {
 		return rest.Write(w, http.StatusBadGateway, rest.Object{
 			"code": http.StatusBadGateway, "message": "the sandbox is running but its port is not open", "sandboxId": sandbox, "port": port,
