@@ -75,7 +75,7 @@ func TestDamagedChunkIsThePlatformsFault(t *testing.T) {
 }
 
 func TestStoreOutage(t *testing.T) {
-	const limit = 7 * time.Second
+	const limit = 4 * time.Second
 	s, _ := coldServer(t, "--store-outage-limit", limit.String())
 	box, dir := createOnData(t, s), filepath.Join(s.DataDir, "store")
 	harness.Run(t, box, "touch /warm")
