@@ -30,7 +30,7 @@ demo: build
 test: test-go test-python
 
 test-go: build
-	@scripts/setup base test tools
+	@scripts/setup base test tools $(if $(filter ./... ./test/... ./test/vm,$(PKG)),vm)
 	go test -exec $(CURDIR)/scripts/isolate -timeout 15m $(PKG) $(ARGS)
 
 test-python: build

@@ -11,11 +11,11 @@ import (
 
 func main() {
 	err := errors.New("this program runs only inside dsec's virtual machines, and must be installed beside dsec")
-	switch {
-	case len(os.Args) != 2:
-	case os.Args[1] == "init" && os.Getpid() == 1:
+	// The kernel puts the words of its command line that it does not know first.
+	switch mode := os.Args[len(os.Args)-1]; {
+	case mode == "init" && os.Getpid() == 1:
 		guest.Init()
-	case os.Args[1] == "serve":
+	case mode == "serve":
 		err = guest.Serve()
 	}
 	fmt.Fprintln(os.Stderr, "dsec-guest:", err)

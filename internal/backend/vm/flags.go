@@ -18,6 +18,7 @@ type Flags struct {
 	Assets       string
 	Accel        string
 	Firecracker  string
+	KernelArgs   string
 	DAX          bool
 	Templates    bool
 	ReclaimAfter time.Duration
@@ -28,6 +29,7 @@ func (f *Flags) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Assets, "vm-assets", assets.DefaultDir, "the `folder` that dsec vm setup wrote")
 	flags.StringVar(&f.Accel, "vm-accel", "", "`kvm`, or tcg for emulation, which is no security boundary (default: kvm if the CPU has it, else no VMs)")
 	flags.StringVar(&f.Firecracker, "vm-firecracker", "", "run microVMs with the Firecracker at this `path`, and the jailer beside it (default: QEMU)")
+	flags.StringVar(&f.KernelArgs, "vm-kernel-args", "", "further `arguments` for the kernel of microVMs")
 	flags.BoolVar(&f.DAX, "vm-dax", true, "let microVMs share their layers' pages, which is a side channel between them")
 	flags.BoolVar(&f.Templates, "vm-templates", true, "start microVMs from a booted snapshot")
 	flags.DurationVar(&f.ReclaimAfter, "vm-reclaim-after", 30*time.Second, "how long a guest keeps file pages that it does not use; 0 is for ever")

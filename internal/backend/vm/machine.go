@@ -127,7 +127,7 @@ func (h *host) kernelArguments() string {
 	if h.accel == "tcg" {
 		arguments += " mitigations=off"
 	}
-	return arguments + " -- init"
+	return arguments + " " + h.KernelArgs + " -- init"
 }
 
 // explain adds what the monitor and the guest's kernel last said to an error that they may have caused.
@@ -136,7 +136,7 @@ func (m *machine) explain(err error) error {
 		return err
 	}
 	if words := vmm.LastWords(m.dir); words != "" {
-		return fmt.Errorf("%w; the machine's console ends with %q", err, words)
+		return fmt.Errorf("%w; the machine's console says %q", err, words)
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func reclaimAfter(age time.Duration) {
 		{"min_age", micros}, {"aggr_interval", micros / 4}, {"sample_interval", micros / 20},
 		// By default it waits until the guest is short of memory, but the host is what may be.
 		{"wmarks_high", 1000}, {"wmarks_mid", 1000}, {"wmarks_low", 0},
-		{"quota_ms", 100}, {"quota_sz", 512 << 20}, {"skip_anon", "Y"},
+		{"quota_ms", 500}, {"quota_sz", 2 << 30}, {"skip_anon", "Y"},
 		{"monitor_region_start", 1 << 20}, {"monitor_region_end", endOfRAM()},
 		{"enabled", "Y"},
 	} {

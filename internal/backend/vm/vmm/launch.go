@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -76,14 +77,22 @@ func MountProc(root string) error {
 	return os.NewSyscallError("mount proc", unix.Mount("proc", root+"/proc", "proc", flags, "hidepid=invisible,subset=pid"))
 }
 
-// LastWords returns the end of what a machine's monitor and kernel printed, for an error message.
+// trouble starts the account of a crash, whose end is only registers and stacks.
+var trouble = regexp.MustCompile(`dsec-guest:|fatal|panic|BUG:|Oops|SIG[A-Z]+:`)
+
+// LastWords returns a little of what a machine's monitor and kernel last printed, for an error message.
 func LastWords(dir string) string {
+	const searched, kept = 64 << 10, 600
 	console, err := os.Open(filepath.Join(dir, ConsoleFile))
 	if err != nil {
 		return ""
 	}
 	defer console.Close()
-	_, _ = console.Seek(-600, io.SeekEnd) // a shorter file is read from its start
-	text, _ := io.ReadAll(io.LimitReader(console, 600))
-	return strings.Join(strings.Fields(string(text)), " ")
+	_, _ = console.Seek(-searched, io.SeekEnd) // a shorter file is read from its start
+	text, _ := io.ReadAll(io.LimitReader(console, searched))
+	start := max(len(text)-kept, 0)
+	if found := trouble.FindIndex(text); found != nil {
+		start = min(start, found[0])
+	}
+	return strings.Join(strings.Fields(string(text[start:min(start+kept, len(text))])), " ")
 }
