@@ -95,7 +95,11 @@ func upload(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		}
-		written = append(written, rest.Object{"name": path.Base(name), "type": "file", "path": name, "metadata": metadata})
+		file := rest.Object{"name": path.Base(name), "type": "file", "path": name}
+		if len(metadata) > 0 {
+			file["metadata"] = metadata
+		}
+		written = append(written, file)
 		return v.Write(ctx, &dsecv1.WriteFileRequest{Path: name, Owner: v.user, Attributes: &dsecv1.Attributes{Values: attributes}}, content)
 	}
 	body, err := decoded(r)
