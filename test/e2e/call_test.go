@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -143,14 +144,29 @@ subprocess.Popen(['sleep', '99'], start_new_session=True)
 	})
 }
 
+func TestCallsAtOnce(t *testing.T) {
+	s := harness.Shared(t)
+	var calls sync.WaitGroup
+	for range 128 {
+		calls.Go(func() {
+			if r, err := s.Client.Call(t.Context(), python("print(1)"), nil); err != nil {
+				t.Error(err)
+			} else {
+				expectCall(t, r, dsec.Exited, 0, "1\n")
+			}
+		})
+	}
+	calls.Wait()
+}
+
 func TestCallFiles(t *testing.T) {
 	r := mustCall(t, harness.Shared(t), dsec.Function{
-		Language: "bash", Code: "cat in/a /tmp/b >copy; echo more >>in/a; mkdir -p out/d; : >out/d/empty; mkfifo fifo; ln -s /etc/passwd link",
+		Language: "bash", Code: "cat in/a /tmp/b >copy; echo more >>in/a; mkdir -p out/d; : >out/d/$'\\377'; mkfifo fifo; ln -s /etc/passwd link",
 		Files: map[string][]byte{"in/a": {0xff}, "/tmp/b": []byte("b")},
 		Fetch: []string{"./copy", "/tmp/call/in/a", "out", "fifo", "link", "missing"},
 	}, "")
 	expectCall(t, r, dsec.Exited, 0, "")
-	if got, want := fmt.Sprintf("%q", r.Files), `map["./copy":"\xffb" "/tmp/call/in/a":"\xffmore\n" "out/d/empty":""]`; got != want {
+	if got, want := fmt.Sprintf("%q", r.Files), `map["./copy":"\xffb" "/tmp/call/in/a":"\xffmore\n" "out/d/�":""]`; got != want {
 		t.Errorf("fetched %s, want %s", got, want)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -121,7 +122,8 @@ func (c *call) fetched(files []wire.File) map[string][]byte {
 			if file.Path == asked {
 				named[c.GetFetch()[i]] = file.Data
 			} else if within(file.Path, asked) {
-				named[path.Join(c.GetFetch()[i], file.Path[len(asked):])] = file.Data
+				// A name that is not UTF-8 could not be sent, and would let the code turn its verdict into an error.
+				named[path.Join(c.GetFetch()[i], strings.ToValidUTF8(file.Path[len(asked):], "\ufffd"))] = file.Data
 			}
 		}
 	}
