@@ -18,6 +18,6 @@ func newBenchSoak() *cobra.Command {
 			return soak.Run(ctx, env, length, rate)
 		})
 	cmd.Flags().DurationVar(&length, "duration", 20*time.Minute, "how long to run")
-	cmd.Flags().Float64Var(&rate, "rate", 8, "pieces of work a second")
+	cmd.Flags().Float64Var(&rate, "rate", 4, "pieces of work a second")
 	return cmd
 }

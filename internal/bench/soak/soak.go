@@ -2,11 +2,9 @@
 package soak
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/bench"
@@ -66,17 +64,19 @@ func Run(ctx context.Context, env bench.Env, length time.Duration, rate float64)
 	report.Add("length", time.Since(began).Minutes(), "min")
 	report.Add("pieces of work", float64(rounds*each), "")
 	for i, gauge := range gauges {
-		third, last := least(readings[rounds/2:3*rounds/4], i), least(readings[3*rounds/4:], i)
+		third, last := mean(readings[rounds/2:3*rounds/4], i), mean(readings[3*rounds/4:], i)
 		report.Add(gauge.name+", third quarter", third, gauge.unit)
 		report.Add(gauge.name+", last quarter", last, gauge.unit)
 		report.AtMost(gauge.name+", last / third", last/third, "x", mostGrowth)
 	}
-	report.Notef("Each figure is a quarter's lowest reading, over the server and all that it started.")
+	report.Notef("Each figure is the mean of a quarter's readings, over the server and all that it started.")
 	report.Notef("Disk is net of the image. Garbage was collected after each round, and logs were kept for %v.", retention)
 	return report, nil
 }
 
-// least is the floor beneath a gauge's swings, which only a leak raises.
-func least(readings []reading, gauge int) float64 {
-	return slices.MinFunc(readings, func(a, b reading) int { return cmp.Compare(a[gauge], b[gauge]) })[gauge]
+func mean(readings []reading, gauge int) (mean float64) {
+	for _, r := range readings {
+		mean += r[gauge] / float64(len(readings))
+	}
+	return mean
 }
