@@ -106,10 +106,12 @@ func (std *stdio) openForFunction(stdin []byte) (err error) {
 		return fmt.Errorf("make a file for the input: %w", err)
 	}
 	std.pass(fd)
-	for at, n := 0, 0; at < len(stdin); at += n {
-		if n, err = unix.Pwrite(fd, stdin[at:], int64(at)); err != nil {
+	for at := 0; at < len(stdin); {
+		n, err := unix.Pwrite(fd, stdin[at:], int64(at))
+		if err != nil {
 			return fmt.Errorf("write the input: %w", err)
 		}
+		at += n
 	}
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL); err != nil {
 		return fmt.Errorf("seal the input: %w", err)

@@ -139,7 +139,7 @@ func (f *fixture) awaitOutput(id, text string) {
 		}
 		return nil
 	})
-	if err != io.ErrShortBuffer { //nolint:errorlint // Attach returns the callback's error as it is
+	if err != io.ErrShortBuffer {
 		f.t.Fatalf("waiting for %q: got %q, then %v", text, seen, err)
 	}
 }

@@ -66,7 +66,7 @@ func (p *pump) readOnce(fd int) (int, *process) {
 	defer scratch.Unlock()
 	n, err := syscall.Read(fd, scratch.buf[:])
 	switch {
-	case err == syscall.EAGAIN: //nolint:errorlint // a bare errno
+	case err == syscall.EAGAIN:
 		return -1, nil
 	case err != nil: // A terminal ends with EIO.
 		return 0, nil

@@ -9,7 +9,7 @@ import (
 // handle SIGCHLD by writing to an eventfd, which the runtime's poller watches.
 
 // childEventFD is the eventfd that the handler writes to.
-var childEventFD int64
+var childEventFD int64 //nolint:unused // the assembly reads it
 
 // childHandler returns the handler's address.
 func childHandler() uintptr

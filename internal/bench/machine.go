@@ -37,11 +37,11 @@ type CPUTimes struct {
 
 // ReadCPUTimes returns the times since boot.
 func ReadCPUTimes() CPUTimes {
-	const tick = 10 * time.Millisecond
+	ticks := func(n int64) time.Duration { return time.Duration(n) * 10 * time.Millisecond }
 	text, _ := os.ReadFile("/proc/stat") // Linux always has it
-	var user, nice, system, idle, iowait, irq, softirq, steal time.Duration
+	var user, nice, system, idle, iowait, irq, softirq, steal int64
 	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &iowait, &irq, &softirq, &steal)
-	return CPUTimes{Busy: (user + nice + system + irq + softirq) * tick, Idle: (idle + iowait) * tick, Stolen: steal * tick}
+	return CPUTimes{Busy: ticks(user + nice + system + irq + softirq), Idle: ticks(idle + iowait), Stolen: ticks(steal)}
 }
 
 // Since returns the times between an earlier reading and t.

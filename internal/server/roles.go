@@ -94,7 +94,7 @@ func Node(ctx context.Context, c NodeConfig) error {
 		require(len(c.Join) > 0, "--join is needed: the URL of a gateway"),
 		require(c.Store != "", "--store is needed: the same folder or bucket as the gateway's"),
 		require(token != "", "DSEC_TOKEN is needed: make one with `dsec token create --role node`"),
-		c.NodeOptions.check(),
+		c.check(),
 	); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func Gateway(ctx context.Context, c GatewayConfig, out io.Writer) error {
 	if err := cmp.Or(
 		require(len(c.Etcd.URLs) > 0, "--etcd is needed: the client URLs of an etcd"),
 		require(c.Store != "", "--store is needed: the same folder or bucket as the nodes'"),
-		c.GatewayOptions.check(),
+		c.check(),
 	); err != nil {
 		return err
 	}

@@ -158,7 +158,7 @@ func (g grants) scanForMirrors(t *testing.T) {
 	prints(t, box, scan, "hello none none ")
 	hasEvent(t, box, "connection_refused", node, "to the node")
 	// The control: the node's address does answer outside a sandbox.
-	res := got(http.Get("http://" + node + "/hello"))(t)
+	res := got(http.Get("http://" + node + "/hello"))(t) //nolint:bodyclose // it cannot see through got
 	if res.Body.Close(); res.StatusCode != http.StatusOK {
 		t.Errorf("the node's address answers %s", res.Status)
 	}

@@ -68,20 +68,21 @@ func TestPortsOverHTTP(t *testing.T) {
 	box := s.Create(t, dsec.Spec{})
 	serveInside(t, box, "-c", echoServer)
 	prefix := "/ports/" + box.ID
-	post := func(token, path string) (*http.Response, string) {
+	post := func(token, path string) (http.Header, string) {
 		req := got(http.NewRequest(http.MethodPost, s.URL+prefix+path, strings.NewReader("the body")))(t)
 		req.Header.Set("Dsec-Authorization", "Basic inner")
-		res := got(asToken(token).Do(req))(t)
+		res, err := asToken(token).Do(req)
+		succeeds(t, err)
 		defer res.Body.Close()
-		return res, string(got(io.ReadAll(res.Body))(t))
+		return res.Header, string(got(io.ReadAll(res.Body))(t))
 	}
 
-	res, seen := post(s.Token, "/8000/a%2Fb/c?q=1;2")
+	h, seen := post(s.Token, "/8000/a%2Fb/c?q=1;2")
 	if !strings.HasPrefix(seen, "/a%2Fb/c?q=1;2\n") || !strings.HasSuffix(seen, "the body") ||
 		!strings.Contains(seen, "\nAuthorization: Basic inner\n") || strings.Contains(seen, s.Token) {
 		t.Errorf("the server saw:\n%s", seen)
 	}
-	if h := res.Header; h.Get("Location") != prefix+"/8000/elsewhere?x=1" || h.Get("Dsec-Error") != "" || h.Get("Content-Security-Policy") != "sandbox" {
+	if h.Get("Location") != prefix+"/8000/elsewhere?x=1" || h.Get("Dsec-Error") != "" || h.Get("Content-Security-Policy") != "sandbox" {
 		t.Errorf("the reply has the headers %v", h)
 	}
 	for _, c := range []struct{ token, path, code, cause string }{
@@ -90,8 +91,8 @@ func TestPortsOverHTTP(t *testing.T) {
 		{s.Token, "/4294975296/", "invalid_argument", "65535"},
 		{s.Token, "/http/", "invalid_argument", "not a number"},
 	} {
-		if res, body := post(c.token, c.path); res.Header.Get("Dsec-Error") != c.code || !strings.Contains(body, c.cause) {
-			t.Errorf("%s: got %s %s, want %s with %q", c.path, res.Status, body, c.code, c.cause)
+		if h, body := post(c.token, c.path); h.Get("Dsec-Error") != c.code || !strings.Contains(body, c.cause) {
+			t.Errorf("%s: got %s %s, want %s with %q", c.path, h.Get("Dsec-Error"), body, c.code, c.cause)
 		}
 	}
 

@@ -90,7 +90,7 @@ func (r *Runner) Run(ctx context.Context, req *fncallv1.RunRequest) (*dsecv1.Cal
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case errors.Is(err, fault.SandboxLost): // the caller has no sandbox to lose
-		return nil, fault.Unavailable.Errorf("the call's worker was lost: %v", err) //nolint:errorlint // changes the class
+		return nil, fault.Unavailable.Errorf("the call's worker was lost: %v", err)
 	case err != nil:
 		return nil, err
 	}

@@ -166,7 +166,7 @@ func (m *monitor) awaitMigration() (status string, err error) {
 		var migration struct{ Status string }
 		err := m.call("query-migrate", nil, &migration)
 		switch migration.Status {
-		case "setup", "active", "device", "cancelling": //nolint:misspell // QEMU's spelling
+		case "setup", "active", "device", "cancelling":
 		default:
 			return migration.Status, err
 		}

@@ -76,13 +76,15 @@ func WriteSparse(path string, content io.Reader) (err error) {
 	buffer := make([]byte, 256*page)
 	for offset := int64(0); ; offset += int64(len(buffer)) {
 		n, readErr := io.ReadFull(content, buffer)
-		for start, end := 0, 0; start < n; start = end + page {
-			for end = start; end < n && !bytes.HasPrefix(buffer[end:n], zeros[:]); {
+		for start := 0; start < n; {
+			end := start
+			for end < n && !bytes.HasPrefix(buffer[end:n], zeros[:]) {
 				end += page
 			}
 			if _, err := file.WriteAt(buffer[start:min(end, n)], offset+int64(start)); err != nil {
 				return err
 			}
+			start = end + page
 		}
 		if errors.Is(readErr, io.EOF) || errors.Is(readErr, io.ErrUnexpectedEOF) {
 			return file.Truncate(offset + int64(n))

@@ -32,7 +32,7 @@ func Unpack(r io.Reader, dir string) error {
 	for {
 		header, err := in.Next()
 		switch {
-		case err == io.EOF: //nolint:errorlint // a broken connection wraps io.EOF, and is not the end
+		case err == io.EOF:
 			return nil
 		case errors.Is(err, tar.ErrHeader):
 			return fmt.Errorf("%w: %w", ErrUnsafe, err)
