@@ -3,6 +3,7 @@ import pytest
 
 
 def test_a_delegate_gets_only_what_it_was_given(server, client):
+    client.share("base", False)  # Other tests on this server share it.
     assert client.create_project("loop", sandboxes=1) == "root/loop"
     token = client.create_token(project="loop", role="runner", lifetime=3600)
     with dsec.Client(server.url, token) as loop:
