@@ -16,15 +16,20 @@ import (
 
 type object = map[string]any
 
-// request is one call of Firecracker's API. None that we make has a reply.
+// request is one call of Firecracker's API.
 type request struct {
 	method, path string
 	body         object
+	reply        any // where to decode the answer to a GET
 }
 
-func put(path string, body object) request { return request{http.MethodPut, path, body} }
+func put(path string, body object) request {
+	return request{method: http.MethodPut, path: path, body: body}
+}
 
-func setState(state string) request { return request{http.MethodPatch, "/vm", object{"state": state}} }
+func setState(state string) request {
+	return request{method: http.MethodPatch, path: "/vm", body: object{"state": state}}
+}
 
 // call makes requests in order, and stops at the first that fails.
 func call(ctx context.Context, dir string, requests ...request) error {
@@ -41,7 +46,11 @@ func call(ctx context.Context, dir string, requests ...request) error {
 }
 
 func (r request) send(ctx context.Context, transport *http.Transport) error {
-	body, encodeErr := json.Marshal(r.body)
+	var body []byte
+	var encodeErr error
+	if r.body != nil {
+		body, encodeErr = json.Marshal(r.body)
+	}
 	req, err := http.NewRequestWithContext(ctx, r.method, "http://localhost"+r.path, bytes.NewReader(body))
 	if err := errors.Join(encodeErr, err); err != nil {
 		return err
@@ -54,6 +63,9 @@ func (r request) send(ctx context.Context, transport *http.Transport) error {
 	defer res.Body.Close()
 	if res.StatusCode == http.StatusNoContent {
 		return nil
+	}
+	if res.StatusCode == http.StatusOK && r.reply != nil {
+		return json.NewDecoder(io.LimitReader(res.Body, 64<<10)).Decode(r.reply)
 	}
 	said, _ := io.ReadAll(io.LimitReader(res.Body, 500))
 	return fmt.Errorf("status %d: %s", res.StatusCode, said)

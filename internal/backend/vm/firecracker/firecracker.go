@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -126,6 +127,11 @@ func boot(m vmm.Machine) []request {
 
 // Continue implements vmm.Driver.
 func (d *Driver) Continue(ctx context.Context, dir string) error {
+	// Resuming a machine that runs leaves some releases' vsock waiting for a reset that never comes.
+	var machine struct{ State string }
+	if err := call(ctx, dir, request{method: http.MethodGet, path: "/", reply: &machine}); err != nil || machine.State == "Running" {
+		return err
+	}
 	return call(ctx, dir, setState("Resumed"))
 }
 
