@@ -5,7 +5,7 @@
 # listen: 127.0.0.1:7373
 # store: s3://BUCKET/PREFIX
 # service:
-#   - pypi=pypi.org:443
+#   - pypi=index.example:443
 # log-format: json
 
 # For dsec-node.service, whose DSEC_TOKEN goes in /etc/dsec/env:

@@ -78,7 +78,7 @@ func (p *Policy) addService(name string, services []Service) error {
 }
 
 // addPattern also grants the services that the pattern spells out, so that a task which asks for
-// pypi.org:443 gets the operator's mirror. Grants of the public internet never reach a service.
+// index.example:443 gets the operator's mirror. Grants of the public internet never reach a service.
 func (p *Policy) addPattern(text string, services []Service) error {
 	asks, err := parsePattern(text)
 	if err != nil {

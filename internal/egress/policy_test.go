@@ -26,7 +26,7 @@ func services(t testing.TB, texts ...string) []Service {
 }
 
 var catalog = []string{
-	"pypi=pypi.org:443@10.0.0.5:8443", "pypi=files.pythonhosted.org:443", "db=10.1.2.3:5432",
+	"pypi=index.example:443@10.0.0.5:8443", "pypi=files.example.org:443", "db=10.1.2.3:5432",
 	"corp=*.corp.test:*", "local=localhost:8080@127.0.0.1:9",
 }
 
@@ -46,13 +46,13 @@ func describe(r route, granted bool) string {
 
 func TestRoutes(t *testing.T) {
 	for _, tc := range []struct{ grants, asked, want string }{
-		{"audit", "pypi.org:443", "refused"},
-		{"pypi", "pypi.org:443", "service 10.0.0.5:8443"},
-		{"PyPI", "files.pythonhosted.org:443", "service files.pythonhosted.org:443"},
-		{"pypi", "pypi.org:80", "refused"},
+		{"audit", "index.example:443", "refused"},
+		{"pypi", "index.example:443", "service 10.0.0.5:8443"},
+		{"PyPI", "files.example.org:443", "service files.example.org:443"},
+		{"pypi", "index.example:80", "refused"},
 		{"pypi", "10.0.0.5:8443", "refused"},
-		{"pypi.org:443", "pypi.org:443", "service 10.0.0.5:8443"},
-		{"pypi.org:443", "files.pythonhosted.org:443", "refused"},
+		{"index.example:443", "index.example:443", "service 10.0.0.5:8443"},
+		{"index.example:443", "files.example.org:443", "refused"},
 		{"Example.COM.:22", "example.com:22", "checked example.com.:22"},
 		{"example.com", "example.com:443", "checked example.com.:443"},
 		{"example.com", "example.com:22", "refused"},
@@ -69,7 +69,7 @@ func TestRoutes(t *testing.T) {
 		{"10.0.0.0/8", "10.1.2.3:5432", "service 10.1.2.3:5432"},
 		{"10.0.0.0/8", "10.1.2.4:5432", "refused"},
 		{"0.0.0.0/0", "10.1.2.3:5432", "public 10.1.2.3:5432"}, // which the dialer then refuses
-		{"internet", "pypi.org:443", "public pypi.org.:443"},
+		{"internet", "index.example:443", "public index.example.:443"},
 		{"internet example.com:443", "example.com:443", "public example.com.:443"},
 		{"*:443", "example.com:80", "refused"},
 		{"local", "127.0.0.1:8080", "service 127.0.0.1:9"},
@@ -154,8 +154,8 @@ func TestNameTableIsBoundedAndStable(t *testing.T) {
 		t.Errorf("the table holds %d names and %d addresses", len(table.byName), len(table.byAddr))
 	}
 	// Programs keep addresses across an upgrade of the node.
-	if got := newNameTable().address("pypi.org").String(); got != "198.19.73.84" {
-		t.Errorf("pypi.org is now %s", got)
+	if got := newNameTable().address("index.example").String(); got != "198.18.137.110" {
+		t.Errorf("index.example is now %s", got)
 	}
 }
 
