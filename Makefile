@@ -55,8 +55,9 @@ test-lab: build
 	  LAB_KERNEL=$$kernel go test -exec $(CURDIR)/test/lab/run -p 1 -timeout 20m $(PKG) $(ARGS) || exit; \
 	done
 
+# One CPU, since with two QEMU may crash the guest (see test/lab/run).
 test-lab-short:
-	$(MAKE) test-lab KERNELS=6.12 ARGS='-short -run ^TestConformance$$$$'
+	LAB_CPUS=1 $(MAKE) test-lab KERNELS=6.12 ARGS='-short -run ^TestConformance$$$$'
 
 # The long form of the tests of VMs, under emulation.
 test-vm: build
