@@ -140,7 +140,7 @@ func TestPageMergingIsOptIn(t *testing.T) {
 	const getMemoryMerge = `python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(68, *[ctypes.c_long(0)] * 4))'`
 	findings, _ := examine(t, t.TempDir())
 	if detail := findings["page merging"].Detail; strings.Contains(detail, "not available") {
-		t.Skip(detail)
+		testenv.Missing(t, "%s", detail)
 	}
 	prints(t, harness.Shared(t).Create(t, dsec.Spec{}), getMemoryMerge, "0\n")
 	prints(t, harness.Start(t, harness.Options{Args: []string{"--merge-pages"}}).Create(t, dsec.Spec{}), getMemoryMerge, "1\n")
