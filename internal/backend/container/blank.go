@@ -78,17 +78,28 @@ func (b *Backend) prepare(ctx context.Context, k *blank) error {
 	if err := k.group.Make(); err != nil {
 		return err
 	}
-	if err := b.spawn(k); err != nil {
+	var peer *os.File
+	var err error
+	if k.link, peer, err = link.Pair(); err != nil {
 		return err
 	}
-	p := confine.Preparation{Options: confine.Options{
-		Filter: b.filter, MergePages: b.config.MergePages, OwnCore: k.class == cgroup.Latency,
-	}}
-	var err error
+	err = b.spawn(k, peer)
+	_ = peer.Close()
+	if err != nil {
+		return err
+	}
+	return k.await(ctx)
+}
+
+// spawn starts the agent with its Preparation already waiting, which saves it a sleep.
+func (b *Backend) spawn(k *blank, peer *os.File) (err error) {
+	p := confine.Preparation{Options: confine.Options{MergePages: b.config.MergePages, OwnCore: k.class == cgroup.Latency}}
+	score, keep := oomScores[k.class], []string(nil)
 	if p.Functions = k.worker; k.worker {
-		if p.Filter, err = seccomp.Filter("setns"); err != nil {
-			return err
-		}
+		score, keep = 1000, []string{"setns"} // a function call can be made again, and a sandbox cannot
+	}
+	if p.Filter, err = seccomp.ForCommands(keep...); err != nil {
+		return err
 	}
 	if p.Listener, err = link.Listen(k.socket(), unix.SOCK_STREAM); err != nil {
 		return err
@@ -97,33 +108,31 @@ func (b *Backend) prepare(ctx context.Context, k *blank) error {
 	if p.Cgroups, err = k.group.OpenForAgent(); err != nil {
 		return err
 	}
-	return k.call(ctx, p.Message())
-}
-
-func (b *Backend) spawn(k *blank) error {
+	if err := k.link.Send(p.Message()); err != nil {
+		return err
+	}
 	cgroup, err := k.group.OpenAgent()
 	if err != nil {
 		return err
 	}
 	defer cgroup.Close()
-	var peer *os.File
-	if k.link, peer, err = link.Pair(); err != nil {
-		return err
-	}
-	defer peer.Close()
-	score := oomScores[k.class]
-	if k.worker {
-		score = 1000 // a function call can be made again, and a sandbox cannot
-	}
 	k.agent, err = b.spawner.spawn(peer, cgroup, score)
 	return err
 }
 
 func (k *blank) call(ctx context.Context, m link.Message) error {
+	k.link.SetDeadline(time.Now().Add(helperPatience))
+	if err := k.link.Send(m); err != nil {
+		return agentDied(err)
+	}
+	return k.await(ctx)
+}
+
+func (k *blank) await(ctx context.Context) error {
 	conn := k.link
 	conn.SetDeadline(time.Now().Add(helperPatience))
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, err := conn.Call(m)
+	_, err := conn.Await()
 	switch {
 	case err == nil || link.Refused(err):
 		return err
@@ -132,6 +141,10 @@ func (k *blank) call(ctx context.Context, m link.Message) error {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("the sandbox's agent did not start in %s", helperPatience)
 	}
+	return agentDied(err)
+}
+
+func agentDied(err error) error {
 	return fmt.Errorf("the sandbox's agent %w as it started: %w", errHelperDied, err)
 }
 

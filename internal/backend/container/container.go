@@ -30,7 +30,6 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/cgroup"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/rootfs"
-	"github.com/dsec-sandbox/dsec/internal/backend/container/seccomp"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
 	"github.com/dsec-sandbox/dsec/internal/fault"
@@ -72,7 +71,6 @@ func (f folder) sandbox(name string) string { return f.sandboxes() + "/" + name 
 type Backend struct {
 	config  Config
 	dir     folder
-	filter  []byte
 	cgroups *cgroup.Root
 	keeper  *keeperClient
 	spawner *spawnerClient
@@ -114,9 +112,6 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 		}
 	}()
 	if b.dir, err = folderIn(config.Dir); err != nil {
-		return nil, err
-	}
-	if b.filter, err = seccomp.Filter(); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(os.MkdirAll(b.dir.sandboxes(), 0o700), os.MkdirAll(b.dir.layers(), 0o700)); err != nil {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dsec-sandbox/dsec/internal/backend/container/link"
+	"github.com/dsec-sandbox/dsec/internal/backend/container/seccomp"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
 )
 
@@ -47,6 +48,10 @@ func (s *spawnerClient) spawn(peer, cgroup *os.File, oomScore int) (*process, er
 }
 
 func (s *spawnerClient) start() error {
+	filter, err := seccomp.ForAgents()
+	if err != nil {
+		return err
+	}
 	conn, peer, err := link.Pair()
 	if err != nil {
 		return err
@@ -55,7 +60,7 @@ func (s *spawnerClient) start() error {
 	_ = peer.Close()
 	if err == nil {
 		conn.SetDeadline(time.Now().Add(helperPatience))
-		_, err = conn.Await()
+		_, err = conn.Call(link.Message{Fields: []string{string(filter)}})
 	}
 	if err != nil {
 		_ = conn.Close()

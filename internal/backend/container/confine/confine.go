@@ -37,7 +37,7 @@ type Preparation struct {
 
 // Options says how commands are run.
 type Options struct {
-	// Filter is the seccomp filter.
+	// Filter narrows the seccomp filter that the agent inherits to that of a command.
 	Filter []byte
 	// MergePages lets the kernel share identical pages with other sandboxes.
 	MergePages bool

@@ -105,7 +105,7 @@ func (g *group) PIDs() ([]int, error) {
 	return pids, err
 }
 
-func (g *group) Kill() error { return writeAt(g.host.cgroup, g.name+"/cgroup.kill", "1") }
+func (g *group) Kill() error { return WriteAt(g.host.cgroup, g.name+"/cgroup.kill", "1") }
 
 func (g *group) OOMKills() (uint64, error) {
 	text, err := readAll(g.host.oomFile)

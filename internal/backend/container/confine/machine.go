@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
+	"runtime/debug"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,13 +24,15 @@ var (
 	}
 )
 
+// RealGroup is the real group id that a blank must start with. prlimit lets a process change the
+// limits of any other whose three group ids all equal its own, so the agent's differ.
+const RealGroup = 65533
+
 // shield puts the agent out of the reach of the sandbox's root, which has the same user id.
 func shield() error {
-	// prlimit lets a process change the limits of any other whose three group ids all equal its own.
-	const oddGroup = 65533
 	unix.Umask(0o022)
+	debug.SetTraceback("single") // the runtime turns that off where ids differ
 	return errors.Join(
-		os.NewSyscallError("setresgid", syscall.Setresgid(-1, -1, oddGroup)),
 		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)),
 		os.NewSyscallError("close_range", unix.CloseRange(linkFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC)),
 	)
@@ -44,7 +46,7 @@ func configure() error {
 		{"net/ipv4/ip_unprivileged_port_start", "0"},
 		{"net/ipv4/ping_group_range", "0 65535"},
 	} {
-		if err := writeAt(unix.AT_FDCWD, "/stage/sys/"+setting[0], setting[1]); err != nil {
+		if err := WriteAt(unix.AT_FDCWD, "/stage/sys/"+setting[0], setting[1]); err != nil {
 			return err
 		}
 	}
@@ -169,7 +171,8 @@ func attach(mount *os.File, path string) error {
 	return nil
 }
 
-func writeAt(dir int, name, value string) error {
+// WriteAt sets a control file, in one write.
+func WriteAt(dir int, name, value string) error {
 	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		_, err = unix.Write(fd, []byte(value))

@@ -45,7 +45,7 @@ func restrict(options Options, tasks []*os.File) error {
 		}
 	}
 	// The filter comes first, since loading it takes a capability that is then dropped.
-	if err := errors.Join(loadFilter(options.Filter), dropCapabilities(capabilities)); err != nil {
+	if err := errors.Join(LoadFilter(options.Filter), dropCapabilities(capabilities)); err != nil {
 		return err
 	}
 	for _, file := range tasks {
@@ -57,7 +57,8 @@ func restrict(options Options, tasks []*os.File) error {
 	return nil
 }
 
-func loadFilter(filter []byte) error {
+// LoadFilter adds a seccomp filter to those of the calling thread.
+func LoadFilter(filter []byte) error {
 	if len(filter) == 0 {
 		return errors.New("no seccomp filter was given")
 	}

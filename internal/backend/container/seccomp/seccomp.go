@@ -1,6 +1,7 @@
-// Package seccomp compiles Docker's default system call policy into a short filter.
+// Package seccomp compiles Docker's default system call policy into filters.
 //
-// The kernel compiles a filter each time it is loaded, which is once for each sandbox. So runs of
+// The kernel compiles a filter each time it is loaded. So the long one is loaded once, in the
+// spawner, and each agent adds only a few instructions for its commands. In the long one, runs of
 // calls with one verdict become ranges, and a binary search finds the range.
 package seccomp
 
@@ -27,19 +28,53 @@ var (
 	unknown = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)} // lets a libc fall back
 )
 
-// abis lists the calling conventions that programs may use on each kind of host.
+// abis lists the calling conventions that programs may use on each kind of host, the native one first.
 var abis = map[string][]*arch.Info{
 	"amd64": {arch.X86_64, arch.I386},
 	"arm64": {arch.AARCH64},
 }
 
-// Filter returns the filter for this machine, as an array of the kernel's struct sock_filter.
-// It also allows the calls that are named.
-func Filter(also ...string) ([]byte, error) {
-	program, err := compile(also...)
+// agentCalls are those that an agent needs beyond the policy, to set up its sandbox and functions' scenes.
+var agentCalls = []string{"mount", "mount_setattr", "move_mount", "open_tree", "sethostname", "setns", "unshare"}
+
+// ForAgents returns the policy with the agents' further calls. Like ForCommands, it returns an array
+// of the kernel's struct sock_filter.
+func ForAgents() ([]byte, error) {
+	program, err := compile()
 	if err != nil {
 		return nil, fmt.Errorf("compile the seccomp policy: %w", err)
 	}
+	return assemble(program)
+}
+
+// ForCommands returns a filter to load on top of ForAgents. It takes away the agents' further calls,
+// but for those that are named.
+func ForCommands(keep ...string) ([]byte, error) {
+	abi, err := nativeABI()
+	if err != nil {
+		return nil, err
+	}
+	denied := slices.DeleteFunc(slices.Clone(agentCalls), func(name string) bool { return slices.Contains(keep, name) })
+	calls := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetNumber, Size: 4}}
+	for i, name := range denied {
+		number, known := abi.SyscallNames[name]
+		if !known {
+			return nil, fmt.Errorf("%s has no system call %s", abi.Name, name)
+		}
+		calls = append(calls, bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(number), SkipTrue: uint8(len(denied) - i)})
+	}
+	program := branch(bpf.JumpEqual, uint32(abi.ID), []bpf.Instruction{allow}, append(calls, allow, deny))
+	return assemble(append([]bpf.Instruction{bpf.LoadAbsolute{Off: offsetArch, Size: 4}}, program...))
+}
+
+func nativeABI() (*arch.Info, error) {
+	if abis[runtime.GOARCH] == nil {
+		return nil, fmt.Errorf("no system call table for %s", runtime.GOARCH)
+	}
+	return abis[runtime.GOARCH][0], nil
+}
+
+func assemble(program []bpf.Instruction) ([]byte, error) {
 	raw, err := bpf.Assemble(program)
 	if err != nil {
 		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
@@ -74,19 +109,23 @@ func loadPolicy() (policy, error) {
 	return allowed, nil
 }
 
-func compile(also ...string) ([]bpf.Instruction, error) {
+func compile() ([]bpf.Instruction, error) {
 	allowed, err := loadPolicy()
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range also {
-		allowed[name] = nil
-	}
-	if abis[runtime.GOARCH] == nil {
-		return nil, fmt.Errorf("no system call table for %s", runtime.GOARCH)
+	native, err := nativeABI()
+	if err != nil {
+		return nil, err
 	}
 	program := []bpf.Instruction{bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS}}
 	for _, abi := range slices.Backward(abis[runtime.GOARCH]) {
+		allowed := maps.Clone(allowed)
+		if abi == native {
+			for _, name := range agentCalls {
+				allowed[name] = nil
+			}
+		}
 		spans, err := allowed.spans(abi)
 		if err != nil {
 			return nil, err

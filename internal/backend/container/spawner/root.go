@@ -13,6 +13,9 @@ import (
 // not replace.
 const program = "/dsec-agent"
 
+// procDir is not /proc, where each agent's runtime would search the mounts for its cgroup.
+const procDir = "/processes"
+
 const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 
 var devices = map[string][2]uint32{
@@ -29,7 +32,7 @@ var sysMasked = []string{"firmware", "devices/virtual/powercap", "devices/virtua
 // enterRoot replaces the host's mounts with the read-only root that every blank starts from. Its
 // /dev and /sys serve all sandboxes, which saves each a dozen mounts. /sys shows only loopback,
 // since it belongs to the spawner's network namespace. This root stays buried beneath each sandbox's,
-// so it holds nothing of the host: even its /proc shows a sandbox no process but its own.
+// so it holds nothing of the host: even its proc shows a sandbox no process but its own.
 func enterRoot(scratch string) error {
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
@@ -39,13 +42,13 @@ func enterRoot(scratch string) error {
 	for _, step := range []func() error{
 		confine.LoopbackUp,
 		func() error { return confine.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") },
-		func() error { return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755") },
+		func() error { return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,huge=within_size") },
 		func() error { return os.Chdir(scratch) },
-		func() error { return makeDirs("proc", "sys", "dev", "root", "stage", "cgroup", "empty") },
+		func() error { return makeDirs("."+procDir, "sys", "dev", "root", "stage", "cgroup", "empty") },
 		func() error { return os.Chown("empty", FirstID, FirstID) },
 		func() error { return os.WriteFile("denied", nil, 0) },
 		func() error { return os.WriteFile("."+program, self, 0o111) },
-		func() error { return confine.Mount("proc", "proc", "proc", inert|unix.MS_NODEV, "hidepid=invisible") },
+		func() error { return confine.Mount("proc", "."+procDir, "proc", inert|unix.MS_NODEV, "hidepid=invisible") },
 		mountDev,
 		func() error { return confine.ReadOnly(".") },
 		mountSys,

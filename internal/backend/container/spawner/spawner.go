@@ -1,9 +1,10 @@
 // Package spawner is the process that starts blanks.
 //
-// The node cannot do that itself at a fair cost: a process in a new user namespace starts as a full
-// copy of its parent's memory map and mounts. The spawner has little of either. It ends with the node.
+// The node cannot do that itself at a fair cost: a new process starts with a copy of its parent's
+// mounts and descriptors. The spawner has few of either. It ends with the node.
 //
-// A request is the blank's OOM score adjustment, with its link and its cgroup as files. The reply is
+// The first message is the agents' seccomp filter, which blanks inherit rather than each compile it.
+// Every other is a blank's OOM score adjustment, with its link and its cgroup as files. The reply is
 // its process id, with a pidfd.
 package spawner
 
@@ -33,17 +34,19 @@ const (
 
 const linkFD = 3
 
-// blankEnv keeps the Go runtime of each agent small.
-var blankEnv = []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,decoratemappings=0"}
+// blankEnv keeps the Go runtime of each agent small, and quick to start.
+var blankEnv = []string{"GOMAXPROCS=1", "GODEBUG=containermaxprocs=0,updatemaxprocs=0,decoratemappings=0,disablethp=1,memprofilerate=0"}
 
 // Main serves the node until that goes away. It must run in mount and network namespaces of its own.
 func Main(scratch string) error {
-	runtime.LockOSThread() // the timer slack is a thread's
+	runtime.LockOSThread() // the filter is a thread's
 	unix.CloseOnExec(linkFD)
 	node := link.New(linkFD)
-	// With this slack, the runtime's monitor thread wakes a few times as an agent starts, not dozens.
-	const timerSlack = 5_000_000 // nanoseconds
-	err := errors.Join(reapAutomatically(), unix.Prctl(unix.PR_SET_TIMERSLACK, timerSlack, 0, 0, 0), enterRoot(scratch))
+	first, err := node.Receive()
+	if err != nil {
+		return err
+	}
+	err = prepare(scratch, []byte(first.Fields[0]))
 	if replyErr := node.Reply(link.Message{}, err); err != nil || replyErr != nil {
 		return errors.Join(err, replyErr)
 	}
@@ -62,30 +65,40 @@ func Main(scratch string) error {
 	}
 }
 
+// prepare sets up all that blanks inherit.
+func prepare(scratch string, filter []byte) error {
+	if err := errors.Join(reapAutomatically(), limitOpenFiles(), enterRoot(scratch)); err != nil {
+		return err
+	}
+	// With this slack, a runtime's monitor thread wakes a few times for each blank, not dozens.
+	const timerSlack = "5000000" // nanoseconds
+	threads, _ := os.ReadDir(procDir + "/self/task")
+	for _, thread := range threads {
+		tid, _ := strconv.Atoi(thread.Name())
+		_ = writeProc(tid, "timerslack_ns", timerSlack) // it only saves time
+	}
+	return confine.LoadFilter(filter)
+}
+
+// limitOpenFiles gives commands the same soft limit however the node was started.
+func limitOpenFiles() error {
+	const openFiles = 1 << 16
+	var limit syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // cannot fail
+	limit.Cur = min(limit.Max, openFiles)
+	return os.NewSyscallError("setrlimit", syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+}
+
 func spawn(request link.Message) (link.Message, error) {
-	ids := []syscall.SysProcIDMap{{ContainerID: 0, HostID: FirstID, Size: IDCount}}
-	pidfd := -1
-	pid, err := syscall.ForkExec(program, []string{"dsec-agent", confine.Mode}, &syscall.ProcAttr{
-		Env:   blankEnv,
-		Files: []uintptr{0, 1, 2, request.Files[0].Fd()},
-		Sys: &syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWUTS |
-				unix.CLONE_NEWIPC | unix.CLONE_NEWNET,
-			UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true,
-			Credential:  &syscall.Credential{},
-			Setsid:      true,
-			UseCgroupFD: true, CgroupFD: int(request.Files[1].Fd()),
-			PidFD: &pidfd,
-		},
-	})
+	pid, pidfd, err := cloneBlank(request.Files[0], request.Files[1])
 	if errors.Is(err, unix.ENOSPC) {
 		return link.Message{}, errors.New("the host allows no more namespaces; raise the limits in /proc/sys/user")
 	}
 	if err != nil {
 		return link.Message{}, fmt.Errorf("start a process in new namespaces: %w", err)
 	}
+	file := os.NewFile(uintptr(pidfd), "pidfd")
 	_ = unix.SetNonblock(pidfd, true) // so that the node can wait on it without a thread
-	// Lowering the score may be refused, and the blank then keeps the node's.
-	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte(request.Fields[0]), 0)
-	return link.Message{Fields: []string{strconv.Itoa(pid)}, Files: []*os.File{os.NewFile(uintptr(pidfd), "pidfd")}}, nil
+	_ = writeProc(pid, "oom_score_adj", request.Fields[0]) // lowering it may be refused, and the blank then keeps the node's
+	return link.Message{Fields: []string{strconv.Itoa(pid)}, Files: []*os.File{file}}, nil
 }

@@ -1,0 +1,103 @@
+package spawner
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
+)
+
+// syscall.ForkExec copies the parent's memory map for a child in a new user namespace, which the
+// child then tears down. Here the child borrows the spawner's memory until it execs. It runs beside
+// the spawner, so it cannot run Go: a few instructions of assembly take it through a list of calls.
+
+// call is a system call's number and arguments.
+type call [4]uintptr
+
+// cloneArgs is the kernel's struct clone_args.
+type cloneArgs struct {
+	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+}
+
+// cloneAndRun calls clone3. The child makes one call after another, and never touches the stack. If
+// one fails, it stores the error and exits.
+func cloneAndRun(args *cloneArgs, size uintptr, script *call, errno *uintptr) (pidOrErrno int)
+
+// shared is all the memory that the kernel and the child use. As a global it neither moves nor is freed.
+var shared struct {
+	args      cloneArgs
+	script    [8]call
+	argv, env []*byte
+	path      *byte
+	errno     uintptr
+	pidfd     int32
+	signal    byte
+}
+
+// cloneBlank starts the program in new namespaces and in a cgroup, with link as its descriptor 3.
+// It returns once the program runs. One call may be under way at a time.
+func cloneBlank(link, cgroup *os.File) (pid, pidfd int, err error) {
+	// The child waits at this gate for its ids, and closes it as it execs or exits.
+	gate, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, 0, os.NewSyscallError("socketpair", err)
+	}
+	defer unix.Close(gate[0])
+	s := &shared
+	if s.path == nil { // these fail only for a NUL
+		s.path, _ = syscall.BytePtrFromString(program)
+		s.argv, _ = syscall.SlicePtrFromStrings([]string{"dsec-agent", confine.Mode})
+		s.env, _ = syscall.SlicePtrFromStrings(blankEnv)
+	}
+	s.errno, s.script = 0, [...]call{
+		{unix.SYS_CLOSE, uintptr(gate[0])},
+		{unix.SYS_READ, uintptr(gate[1]), uintptr(unsafe.Pointer(&s.signal)), 1},
+		{unix.SYS_SETSID},
+		{unix.SYS_SETGROUPS},
+		{unix.SYS_SETRESGID, confine.RealGroup, 0, 0},
+		{unix.SYS_SETRESUID, 0, 0, 0},
+		{unix.SYS_DUP3, link.Fd(), linkFD},
+		{unix.SYS_EXECVE, uintptr(unsafe.Pointer(s.path)), uintptr(unsafe.Pointer(&s.argv[0])), uintptr(unsafe.Pointer(&s.env[0]))},
+	}
+	s.args = cloneArgs{
+		flags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWNET |
+			unix.CLONE_VM | unix.CLONE_CLEAR_SIGHAND | unix.CLONE_PIDFD | unix.CLONE_INTO_CGROUP,
+		pidfd: uint64(uintptr(unsafe.Pointer(&s.pidfd))), exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup.Fd()),
+	}
+	pid = cloneAndRun(&s.args, unsafe.Sizeof(s.args), &s.script[0], &s.errno)
+	_ = unix.Close(gate[1])
+	if pid < 0 {
+		return 0, 0, syscall.Errno(-pid)
+	}
+	pidfd = int(s.pidfd)
+	if err = errors.Join(writeProc(pid, "uid_map", idMap), writeProc(pid, "gid_map", idMap)); err == nil {
+		err = unix.Send(gate[0], []byte{0}, unix.MSG_NOSIGNAL)
+	}
+	if err != nil {
+		_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) // it may have ended
+	}
+	for interrupted := true; interrupted; {
+		_, readErr := unix.Read(gate[0], []byte{0})
+		interrupted = readErr == unix.EINTR
+	}
+	if err == nil && s.errno != 0 {
+		err = fmt.Errorf("run the agent: %w", syscall.Errno(s.errno))
+	}
+	if err != nil {
+		_ = unix.Close(pidfd)
+		return 0, 0, err
+	}
+	return pid, pidfd, nil
+}
+
+var idMap = "0 " + strconv.Itoa(FirstID) + " " + strconv.Itoa(IDCount)
+
+func writeProc(pid int, name, value string) error {
+	return confine.WriteAt(unix.AT_FDCWD, procDir+"/"+strconv.Itoa(pid)+"/"+name, value)
+}
