@@ -40,7 +40,9 @@ type blank struct {
 func randomName() string { return strings.ToLower(rand.Text()[:12]) }
 
 func (k *blank) socket() string { return k.dir + "/agent.sock" }
+func (k *blank) state() string  { return k.dir + "/state.json" }
 func (k *blank) upper() string  { return k.dir + "/upper" }
+func (k *blank) work() string   { return k.dir + "/work" }
 
 func (b *Backend) blankNamed(class cgroup.Class, name string) *blank {
 	return &blank{dir: b.dir.sandbox(name), class: class, group: b.cgroups.Group(class, name), quotas: b.quotas}
@@ -58,6 +60,15 @@ func (b *Backend) newWorker(ctx context.Context, class cgroup.Class) (*blank, er
 }
 
 func (b *Backend) makeBlank(ctx context.Context, k *blank) (*blank, error) {
+	if err := errors.Join(os.Mkdir(k.dir, 0o700), os.Mkdir(k.work(), 0o700), k.group.Make()); err != nil {
+		b.discard(k)
+		return nil, err
+	}
+	return b.moveIn(ctx, k)
+}
+
+// moveIn starts an agent in an empty folder and cgroups.
+func (b *Backend) moveIn(ctx context.Context, k *blank) (*blank, error) {
 	if err := b.prepare(ctx, k); err != nil {
 		b.discard(k)
 		return nil, err
@@ -67,15 +78,10 @@ func (b *Backend) makeBlank(ctx context.Context, k *blank) (*blank, error) {
 
 func (b *Backend) prepare(ctx context.Context, k *blank) error {
 	if err := errors.Join(
-		os.Mkdir(k.dir, 0o700),
-		os.Mkdir(k.dir+"/work", 0o700),
 		os.Mkdir(k.upper(), 0o700),
 		os.Chown(k.upper(), spawner.FirstID, spawner.FirstID),
 		os.Chmod(k.upper(), 0o755), // the sandbox's root folder, whatever the node's umask
 	); err != nil {
-		return err
-	}
-	if err := k.group.Make(); err != nil {
 		return err
 	}
 	var peer *os.File

@@ -13,6 +13,7 @@
 //	  layers/                empty here; in the keeper's namespace, the mounted layers
 //	  sandboxes/NAME/        state.json, agent.sock, and the overlay's upper and work
 //
+// A name passes to a later blank if the sandbox left no mark on its cgroups.
 // Whatever has no state.json, or no agent, is half made or half removed, and Sweep removes it.
 package container
 

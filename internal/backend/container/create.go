@@ -69,6 +69,10 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 		take = b.newWorker
 	}
 	k, err := take(ctx, class)
+	if err == nil && !k.group.Suits(spec.MaxProcs) {
+		b.discard(k)
+		k, err = b.newBlank(ctx, class)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +82,7 @@ func (b *Backend) start(ctx context.Context, spec backend.Spec, layers []heldLay
 		}
 	}()
 	if b.quotas != nil {
-		if err := b.quotas.Impose(int64(spec.DiskMB)<<20, k.upper(), k.dir+"/work"); err != nil {
+		if err := b.quotas.Impose(int64(spec.DiskMB)<<20, k.upper(), k.work()); err != nil {
 			return nil, err
 		}
 	}

@@ -136,6 +136,11 @@ func (s *sandbox) diskLimit() int64 { return int64(s.spec.DiskMB) << 20 }
 // hasRun reports whether the sandbox can have written since it last returned true.
 func (s *sandbox) hasRun() bool {
 	const agentUpkeep = 5 * time.Millisecond // an idle agent still collects garbage
+	leave, err := s.stay()
+	if err != nil {
+		return false
+	}
+	defer leave()
 	d := &s.disk
 	cpu, _ := s.group.CPU()
 	agentCPU, _ := s.group.AgentCPU()
@@ -166,6 +171,11 @@ func (s *sandbox) measureDisk(ctx context.Context) bool {
 }
 
 func (s *sandbox) checkDisk(ctx context.Context) {
+	leave, err := s.stay()
+	if err != nil {
+		return
+	}
+	defer leave()
 	d, full := &s.disk, s.diskLimit()
 	if s.quotas != nil {
 		full -= diskSlack // the kernel refuses the write that would cross the limit

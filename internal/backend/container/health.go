@@ -26,6 +26,11 @@ func (s *sandbox) Check() error {
 		return fault.Unavailable.Errorf("the node has let go of the sandbox")
 	default:
 	}
+	leave, err := s.stay()
+	if err != nil {
+		return err
+	}
+	defer leave()
 	s.health.mu.Lock()
 	defer s.health.mu.Unlock()
 	if s.health.lost == nil {

@@ -44,6 +44,16 @@ func (r *reclaim) replace(next func(context.Context)) <-chan struct{} {
 	return done
 }
 
+// inBackground replaces the work on the sandbox's memory.
+func (s *sandbox) inBackground(work func(context.Context)) <-chan struct{} {
+	return s.reclaim.replace(func(ctx context.Context) {
+		if leave, err := s.stay(); err == nil {
+			defer leave()
+			work(ctx)
+		}
+	})
+}
+
 // stopReclaim must come before the removal of the cgroups, which would otherwise wait for a write
 // to them while it holds a lock on every cgroup of the host.
 func (s *sandbox) stopReclaim() {
@@ -66,7 +76,7 @@ func (s *sandbox) Pause(ctx context.Context) error {
 // Reclaim implements backend.Reclaimer.
 func (s *sandbox) Reclaim(ctx context.Context) {
 	const wait = 2 * time.Second // after which it carries on in the background
-	done := s.reclaim.replace(func(ctx context.Context) {
+	done := s.inBackground(func(ctx context.Context) {
 		select {
 		case s.backend.reclaiming <- struct{}{}:
 			defer func() { <-s.backend.reclaiming }()
@@ -86,12 +96,17 @@ func (s *sandbox) Reclaim(ctx context.Context) {
 
 // MemoryBytes implements backend.Reclaimer.
 func (s *sandbox) MemoryBytes() int64 {
+	leave, err := s.stay()
+	if err != nil {
+		return 0
+	}
+	defer leave()
 	bytes, _ := s.group.Memory() // one that is gone has none
 	return bytes
 }
 
 func (s *sandbox) Resume(ctx context.Context) error {
-	s.reclaim.replace(func(ctx context.Context) {
+	s.inBackground(func(ctx context.Context) {
 		if s.group.Swapped() == 0 {
 			return
 		}

@@ -15,6 +15,7 @@ type pool struct {
 	making  chan struct{} // bounds the blanks under way, so that a burst finishes in order
 	stop    context.CancelFunc
 	fillers sync.WaitGroup
+	vacant  vacancies
 }
 
 type shelf struct {
@@ -24,9 +25,10 @@ type shelf struct {
 
 func newPool(b *Backend) *pool {
 	p := &pool{backend: b, shelves: map[cgroup.Class]*shelf{}, making: make(chan struct{}, 2*runtime.NumCPU())}
+	p.vacant.most, p.vacant.discard = cap(b.removing), b.discard
 	var ctx context.Context
 	ctx, p.stop = context.WithCancel(context.Background())
-	for _, class := range []cgroup.Class{cgroup.BestEffort, cgroup.Latency} {
+	for _, class := range cgroup.Classes {
 		s := &shelf{ready: make(chan *blank, min(2*runtime.NumCPU(), 32)), taken: make(chan struct{}, 1)}
 		p.shelves[class] = s
 		p.fillers.Go(func() { p.fill(ctx, class, s) })
@@ -63,6 +65,9 @@ func (p *pool) make(ctx context.Context, class cgroup.Class) (*blank, error) {
 	select {
 	case p.making <- struct{}{}:
 		defer func() { <-p.making }()
+		if k := p.vacant.take(class); k != nil {
+			return p.backend.moveIn(ctx, k)
+		}
 		return p.backend.newBlank(ctx, class)
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -88,6 +93,7 @@ func (p *pool) take(ctx context.Context, class cgroup.Class) (*blank, error) {
 func (p *pool) close() {
 	p.stop()
 	p.fillers.Wait()
+	p.vacant.clear()
 	for _, s := range p.shelves {
 		for len(s.ready) > 0 {
 			p.backend.discard(<-s.ready)

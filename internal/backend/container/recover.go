@@ -19,6 +19,7 @@ type state struct {
 	ID      string       `json:"id"`
 	Class   cgroup.Class `json:"class"`
 	Layers  []layerState `json:"layers"`
+	Past    cgroup.Past  `json:"past,omitzero"`
 
 	name string
 }
@@ -29,7 +30,7 @@ type layerState struct {
 }
 
 func (k *blank) saveState(id string, layers []heldLayer) error {
-	s := state{Version: stateVersion, ID: id, Class: k.class}
+	s := state{Version: stateVersion, ID: id, Class: k.class, Past: k.group.Past}
 	for _, layer := range layers {
 		s.Layers = append(s.Layers, layerState{Key: layer.key, Mark: layer.handle.Mark()})
 	}
@@ -37,7 +38,7 @@ func (k *blank) saveState(id string, layers []heldLayer) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(k.dir+"/state.json", data, 0o600)
+	return os.WriteFile(k.state(), data, 0o600)
 }
 
 // inheritance is all that earlier nodes left.
@@ -87,6 +88,7 @@ func (b *Backend) Recover(_ context.Context, spec backend.Spec) (backend.Instanc
 		return nil, fault.SandboxLost.Errorf("its container is gone")
 	}
 	k := b.blankNamed(s.Class, s.name)
+	k.group.Past = s.Past
 	if pid := k.group.AgentPID(); pid != 0 {
 		k.agent, _ = findProcess(pid) // checked next, which also rules out a reuse of the id
 	}
@@ -106,6 +108,7 @@ func (b *Backend) Recover(_ context.Context, spec backend.Spec) (backend.Instanc
 	}
 	adopted := b.newSandbox(spec, k, layers)
 	adopted.disk.unknown.Store(true)
+	adopted.marked.Store(true)
 	return adopted, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,10 @@ type sandbox struct {
 	disk    diskUse
 	reclaim reclaim
 
+	tenancy sync.RWMutex // see stay
+	marked  atomic.Bool  // its cgroups may be frozen, or have limits that this process does not know
+
+	ending   sync.Mutex // held through destroy
 	release  sync.Once
 	released chan struct{}
 }
@@ -55,20 +60,42 @@ func (s *sandbox) Agent() *client.Client { return s.client }
 
 // Freeze leaves the agent running, which changes no file unless the node asks.
 func (s *sandbox) Freeze(ctx context.Context) error {
-	err := s.group.Freeze(ctx)
+	leave, err := s.stay()
 	if err != nil {
+		return err
+	}
+	defer leave()
+	s.marked.Store(true)
+	if err = s.group.Freeze(ctx); err != nil {
 		err = errors.Join(err, s.group.Thaw())
 	}
 	return err
 }
 
-func (s *sandbox) Thaw(context.Context) error { return s.group.Thaw() }
+func (s *sandbox) Thaw(context.Context) error {
+	leave, err := s.stay()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return s.group.Thaw()
+}
 
 func (s *sandbox) Diff(ctx context.Context, w io.Writer) error {
+	leave, err := s.stay()
+	if err != nil {
+		return err
+	}
+	defer leave()
 	return diff.WriteUpper(ctx, w, s.upper(), diff.IDMap{Base: spawner.FirstID, Size: spawner.IDCount})
 }
 
 func (s *sandbox) Usage(ctx context.Context) (backend.Usage, error) {
+	leave, err := s.stay()
+	if err != nil {
+		return backend.Usage{}, err
+	}
+	defer leave()
 	cpu, cpuErr := s.group.CPU()
 	memory, memoryErr := s.group.Memory()
 	tasks, tasksErr := s.group.Tasks()
@@ -125,12 +152,22 @@ func (s *sandbox) Dismiss(ctx context.Context) error {
 }
 
 func (s *sandbox) destroy(ctx context.Context) error {
+	s.ending.Lock()
+	defer s.ending.Unlock()
 	select {
 	case <-s.released:
 		return nil
 	default:
 	}
 	s.stopReclaim()
+	if err := s.agent.kill(ctx); err != nil {
+		return err
+	}
+	if vacancy := s.vacate(ctx); vacancy != nil {
+		s.letGo()
+		s.backend.pool.vacant.add(vacancy)
+		return nil
+	}
 	if err := s.remove(ctx); err != nil {
 		return err
 	}

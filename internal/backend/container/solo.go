@@ -52,7 +52,9 @@ func (s *Solo) Start(ctx context.Context, spec backend.Spec, devices []string, o
 	if err := s.backend.assign(ctx, s.blank, spec, layers); err != nil {
 		return nil, err
 	}
-	return s.backend.newSandbox(spec, s.blank, nil), nil
+	box := s.backend.newSandbox(spec, s.blank, nil)
+	box.marked.Store(true) // there is no pool to use its cgroups
+	return box, nil
 }
 
 // DialAgent opens a stream to the container's agent.

@@ -92,10 +92,9 @@ func read(path string) (string, error) {
 		if err != nil {
 			return "", &fs.PathError{Op: "read", Path: path, Err: err}
 		}
-		if n == 0 {
+		if text = append(text, chunk[:n]...); n < len(chunk)/2 { // the kernel stops short only at the end
 			return string(bytes.TrimSpace(text)), nil
 		}
-		text = append(text, chunk[:n]...)
 	}
 }
 
@@ -130,9 +129,14 @@ func optional(err error) error {
 
 func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
-func children(dir string) []string {
-	entries, _ := os.ReadDir(dir) // a cgroup that is gone has none
-	var names []string
+func children(dir string) (names []string) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil // a cgroup that is gone has none
+	}
+	file := os.NewFile(uintptr(fd), dir)
+	defer file.Close()
+	entries, _ := file.ReadDir(0)
 	for _, entry := range entries {
 		if entry.IsDir() {
 			names = append(names, entry.Name())

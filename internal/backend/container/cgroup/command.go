@@ -2,10 +2,15 @@ package cgroup
 
 import (
 	"context"
+	"errors"
+	"os"
 	"time"
+
+	"github.com/dsec-sandbox/dsec/internal/backend/container/confine"
 )
 
 // Command is the cgroup of one command or shell. It may be gone at any moment, and is then empty.
+// One that has emptied may serve a later command.
 type Command string
 
 // Commands lists the cgroups that the agent has made.
@@ -36,7 +41,7 @@ func (c Command) CPU() time.Duration {
 
 // Kill kills the command's processes, and waits until they have ended.
 func (c Command) Kill(ctx context.Context) error {
-	if err := write(string(c)+"/cgroup.kill", "1"); err != nil {
+	if err := errors.Join(os.Chmod(string(c), confine.KilledMode), write(string(c)+"/cgroup.kill", "1")); err != nil {
 		return optional(err)
 	}
 	return await(ctx, func() (bool, error) { return len(c.PIDs()) == 0, nil })

@@ -3,7 +3,6 @@ package cgroup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"runtime"
@@ -13,10 +12,12 @@ import (
 
 // Group is the cgroups of one sandbox.
 type Group struct {
-	Name  string
-	agent string
-	work  dirs
-	owner int
+	Name   string
+	Past   Past
+	agent  string
+	work   dirs
+	owner  int
+	limits Limits // those last applied
 }
 
 // Group names a sandbox's cgroups, which need not exist.
@@ -86,34 +87,54 @@ type Limits struct {
 
 // Limit applies limits. Swap does not add to the memory limit.
 func (g *Group) Limit(l Limits) error {
-	processes := int64(l.Processes)
-	var err error
-	if g.work.hybrid() {
-		processes++ // the agent's spawning thread
-		err = errors.Join(
-			writeInt(g.work.Memory+"/memory.limit_in_bytes", l.MemoryBytes),
-			optional(writeInt(g.work.Memory+"/memory.memsw.limit_in_bytes", l.MemoryBytes)))
-	} else {
-		err = errors.Join(
-			writeInt(g.work.Memory+"/memory.max", l.MemoryBytes),
-			optional(write(g.work.Memory+"/memory.swap.max", "0")))
-	}
-	return errors.Join(err, writeInt(g.work.PIDs+"/pids.max", processes), g.limitCPU(l.CPUs))
+	err := errors.Join(g.limitMemory(l.MemoryBytes), g.limitProcesses(l.Processes), g.limitCPU(l.CPUs))
+	g.limits = l
+	return err
 }
 
-func (g *Group) limitCPU(cpus float64) error {
-	const period, leastQuota = 100_000, 1000 // microseconds; the kernel's default and minimum
-	if cpus >= float64(runtime.NumCPU()) {
+func (g *Group) limitMemory(bytes int64) error {
+	switch {
+	case bytes == g.limits.MemoryBytes:
+		return nil
+	case !g.work.hybrid():
+		return errors.Join(writeInt(g.work.Memory+"/memory.max", bytes), optional(write(g.work.Memory+"/memory.swap.max", "0")))
+	}
+	withSwap := g.work.Memory + "/memory.memsw.limit_in_bytes"
+	if g.limits.MemoryBytes != 0 { // it may never be the lower of the two
+		if err := optional(write(withSwap, "-1")); err != nil {
+			return err
+		}
+	}
+	return errors.Join(writeInt(g.work.Memory+"/memory.limit_in_bytes", bytes), optional(writeInt(withSwap, bytes)))
+}
+
+func (g *Group) limitProcesses(processes int) error {
+	if processes == g.limits.Processes {
 		return nil
 	}
-	quota := max(int64(cpus*period), leastQuota)
-	if !g.work.hybrid() {
-		return write(g.work.CPU+"/cpu.max", fmt.Sprint(quota, period))
+	if g.work.hybrid() {
+		processes++ // the agent's spawning thread
 	}
-	if err := writeInt(g.work.CPU+"/cpu.cfs_quota_us", quota); !errors.Is(err, unix.EINVAL) {
-		return err
+	return writeInt(g.work.PIDs+"/pids.max", int64(processes))
+}
+
+// limitCPU writes even a quota that is already set, since that also refills it.
+func (g *Group) limitCPU(cpus float64) error {
+	const period, leastQuota = 100_000, 1000 // microseconds; the kernel's default and minimum
+	file, none := g.work.CPU+"/cpu.max", "max"
+	if g.work.hybrid() {
+		file, none = g.work.CPU+"/cpu.cfs_quota_us", "-1"
 	}
-	return nil // v1 refuses a quota above an ancestor's, which then is the tighter limit
+	if cpus < float64(runtime.NumCPU()) {
+		// v1 refuses a quota above an ancestor's, which then is the tighter limit.
+		if err := writeInt(file, max(int64(cpus*period), leastQuota)); !g.work.hybrid() || !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+	}
+	if g.limits.CPUs == 0 {
+		return nil
+	}
+	return write(file, none)
 }
 
 // Freeze stops the sandbox's commands, and returns once all have stopped.

@@ -82,7 +82,7 @@ func (r *Root) Room() Room {
 // AllowTasks lets the commands of each class start this many more processes and threads.
 func (r *Root) AllowTasks(more int64) {
 	const kernelsMost = 4 << 20
-	for _, class := range []Class{BestEffort, Latency} {
+	for _, class := range Classes {
 		dir := r.dirs.PIDs + "/" + string(class)
 		if now, err := readInt(dir + "/pids.current"); err == nil {
 			_ = writeInt(dir+"/pids.max", min(now+more, kernelsMost)) // the limits above it still hold

@@ -27,6 +27,9 @@ const (
 	Latency    Class = "latency"
 )
 
+// Classes lists them.
+var Classes = []Class{BestEffort, Latency}
+
 const agents, helpers = "agents", "helpers"
 
 // Root is the cgroup beneath which a node keeps all others.

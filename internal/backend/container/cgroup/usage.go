@@ -6,9 +6,12 @@ import (
 )
 
 // CPU returns the CPU time that the sandbox's commands have used.
-func (g *Group) CPU() (time.Duration, error) { return cpuUsed(g.work.Unified) }
+func (g *Group) CPU() (time.Duration, error) {
+	used, err := cpuUsed(g.work.Unified)
+	return max(used-g.Past.CPU, 0), err
+}
 
-// AgentCPU returns the CPU time that the sandbox's agent has used.
+// AgentCPU returns the CPU time that the sandbox's agent, and those before it in the group, have used.
 func (g *Group) AgentCPU() (time.Duration, error) { return cpuUsed(g.agent) }
 
 // CPU returns the CPU time that all beneath the root have used.

@@ -28,18 +28,21 @@ func Dial(path string, kind int) (int, error) {
 	return socket("connect", path, kind|unix.SOCK_NONBLOCK, unix.Connect)
 }
 
-// socket names the path through a descriptor of its folder, since an address holds only 107 bytes.
+// socket names a long path through a descriptor of its folder, since an address holds only 107 bytes.
 func socket(op, path string, kind int, use func(fd int, address unix.Sockaddr) error) (int, error) {
-	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, &fs.PathError{Op: op, Path: path, Err: err}
+	address := &unix.SockaddrUnix{Name: path}
+	if len(path) > 107 {
+		dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return -1, &fs.PathError{Op: op, Path: path, Err: err}
+		}
+		defer unix.Close(dir)
+		address.Name = "/proc/self/fd/" + strconv.Itoa(dir) + "/" + filepath.Base(path)
 	}
-	defer unix.Close(dir)
 	fd, err := unix.Socket(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, &fs.PathError{Op: op, Path: path, Err: err}
 	}
-	address := &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(dir) + "/" + filepath.Base(path)}
 	if err := use(fd, address); err != nil {
 		_ = unix.Close(fd)
 		return -1, &fs.PathError{Op: op, Path: path, Err: err}

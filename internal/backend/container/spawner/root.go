@@ -42,13 +42,17 @@ func enterRoot(scratch string) error {
 	for _, step := range []func() error{
 		confine.LoopbackUp,
 		func() error { return confine.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") },
-		func() error { return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,huge=within_size") },
+		func() error {
+			return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,huge=within_size")
+		},
 		func() error { return os.Chdir(scratch) },
 		func() error { return makeDirs("."+procDir, "sys", "dev", "root", "stage", "cgroup", "empty") },
 		func() error { return os.Chown("empty", FirstID, FirstID) },
 		func() error { return os.WriteFile("denied", nil, 0) },
 		func() error { return os.WriteFile("."+program, self, 0o111) },
-		func() error { return confine.Mount("proc", "."+procDir, "proc", inert|unix.MS_NODEV, "hidepid=invisible") },
+		func() error {
+			return confine.Mount("proc", "."+procDir, "proc", inert|unix.MS_NODEV, "hidepid=invisible")
+		},
 		mountDev,
 		func() error { return confine.ReadOnly(".") },
 		mountSys,

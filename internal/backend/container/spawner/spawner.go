@@ -98,7 +98,7 @@ func spawn(request link.Message) (link.Message, error) {
 		return link.Message{}, fmt.Errorf("start a process in new namespaces: %w", err)
 	}
 	file := os.NewFile(uintptr(pidfd), "pidfd")
-	_ = unix.SetNonblock(pidfd, true) // so that the node can wait on it without a thread
+	_ = unix.SetNonblock(pidfd, true)                      // so that the node can wait on it without a thread
 	_ = writeProc(pid, "oom_score_adj", request.Fields[0]) // lowering it may be refused, and the blank then keeps the node's
 	return link.Message{Fields: []string{strconv.Itoa(pid)}, Files: []*os.File{file}}, nil
 }
