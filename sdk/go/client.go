@@ -1,9 +1,11 @@
 package dsec
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
+	"io"
 	mathrand "math/rand/v2"
 	"net"
 	"net/http"
@@ -127,7 +129,23 @@ func (b bearer) Do(request *http.Request) (*http.Response, error) {
 	if b.project != "" {
 		request.Header.Set("Dsec-Project", b.project)
 	}
+	if err := inMemory(request); err != nil {
+		return nil, err
+	}
 	return b.transport.RoundTrip(request)
+}
+
+// inMemory gives a small body a type that net/http knows not to block. It then sends the request in
+// one packet, rather than wake the server for the header alone.
+func inMemory(request *http.Request) error {
+	if request.ContentLength <= 0 || request.ContentLength > 4<<10 {
+		return nil
+	}
+	defer request.Body.Close()
+	body := make([]byte, request.ContentLength)
+	_, err := io.ReadFull(request.Body, body)
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	return err
 }
 
 // keyOr returns key, or a new one if it is empty.

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/dsec-sandbox/dsec/internal/agent/wire"
 )
@@ -14,9 +17,13 @@ import (
 // maxBacklog bounds the bytes that wait for an agent that does not read.
 const maxBacklog = 1 << 20
 
+// maxDirect bounds what a caller writes itself, while it holds up the replies.
+const maxDirect = 4 << 10
+
 // conn is one session with an agent. A quiet one costs a single goroutine.
 type conn struct {
 	stream io.ReadWriteCloser
+	raw    syscall.RawConn // nil unless the stream is a descriptor
 	dead   chan struct{} // closed once err is set
 
 	mu      sync.Mutex // guards the fields below
@@ -26,12 +33,16 @@ type conn struct {
 	backlog []byte        // frames not yet given to the stream
 	taken   chan struct{} // closed when the backlog is next taken; nil if nobody waits for that
 	writing bool
+	later   *time.Timer // set while it is due to send what postLater queued
 }
 
 // newConn sends Hello and does not wait for the answer, which would cost every new sandbox a
 // round trip. An agent of another version ignores the calls that follow.
 func newConn(stream io.ReadWriteCloser) *conn {
 	c := &conn{stream: stream, dead: make(chan struct{}), calls: map[uint32]*Call{}}
+	if file, ok := stream.(*os.File); ok && file.SetWriteDeadline(time.Time{}) == nil { // so it does not block
+		c.raw, _ = file.SyscallConn() // fails only for nil
+	}
 	hello := wire.Hello{Version: wire.Version, Nonce: rand.Uint64()}
 	c.post(wire.Frame{Kind: wire.KindHello, Body: wire.Encode(nil, &hello)})
 	go func() { c.fail(c.read(hello.Nonce)) }()
@@ -62,6 +73,24 @@ func (c *conn) post(f wire.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.queue(f)
+}
+
+// postLater queues a small frame that can wait for the next, which saves waking the agent for it.
+func (c *conn) postLater(f wire.Frame) {
+	const delay = 20 * time.Millisecond
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return
+	}
+	if c.backlog = f.Append(c.backlog); c.later == nil {
+		c.later = time.AfterFunc(delay, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.later = nil
+			c.flush()
+		})
+	}
 }
 
 // send queues a frame once the backlog has room.
@@ -95,13 +124,29 @@ func (c *conn) queue(f wire.Frame) {
 		return
 	}
 	c.backlog = f.Append(c.backlog)
-	if !c.writing {
-		c.writing = true
+	c.flush()
+}
+
+// flush writes what the stream takes at once, and leaves the rest to a goroutine. The caller holds mu.
+func (c *conn) flush() {
+	if c.writing || len(c.backlog) == 0 {
+		return
+	}
+	if c.raw != nil && len(c.backlog) <= maxDirect {
+		_ = c.raw.Write(func(fd uintptr) bool { // write meets any error again
+			n, _ := syscall.Write(int(fd), c.backlog)
+			c.backlog = c.backlog[max(n, 0):]
+			return true
+		})
+	}
+	if c.writing = len(c.backlog) > 0; c.writing {
 		go c.write()
+	} else {
+		c.backlog = nil
 	}
 }
 
-// write empties the backlog. Callers do not write themselves, because one whose context ended
+// write empties the backlog. Callers do not wait to write, because one whose context ended
 // would have to leave half a frame behind.
 func (c *conn) write() {
 	for {

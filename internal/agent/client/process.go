@@ -62,7 +62,7 @@ func (c *Client) Release(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.conn != nil && c.conn.failure() == nil {
-		c.conn.post(releaseFrame(id))
+		c.conn.postLater(releaseFrame(id))
 	} else if len(c.releases) < maxPendingReleases {
 		c.releases = append(c.releases, id)
 	}

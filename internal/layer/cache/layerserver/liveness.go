@@ -51,9 +51,17 @@ func holder(lock *os.File, offset Epoch) (pid int, held bool) {
 // code before any of its threads can notice, and hides that code only once the process is flagged.
 func dying(pid int) bool {
 	const flagsField, exitCodeField, exiting = 9, 52, 0x4 // as proc_pid_stat(5) counts, and PF_EXITING
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// This runs for every result, where os.ReadFile would double the system calls.
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var buffer [2048]byte
+	n, _ := unix.Read(fd, buffer[:])
+	stat := buffer[:max(n, 0)]
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]) // from the third on
-	if err != nil || len(fields) <= exitCodeField-3 {
+	if len(fields) <= exitCodeField-3 {
 		return false
 	}
 	flags, _ := strconv.Atoi(string(fields[flagsField-3]))
