@@ -2,7 +2,7 @@ package agent
 
 // Host starts commands for the agent. It decides how they are confined and counted.
 type Host interface {
-	// Start runs cmd as a child of this process, as the leader of a new session, in a new Group.
+	// Start runs cmd as a child of this process, as the leader of a new session, in a Group of its own.
 	// It does not wait for the child: the agent reaps every child itself. The agent makes one
 	// call at a time. When fork, chdir or exec fails, the error is a bare syscall.Errno, which the
 	// agent blames on the command or its limits; any other error is the platform's.
@@ -34,7 +34,7 @@ type Group interface {
 	PIDs() ([]int, error)
 	// Kill sends SIGKILL to every process. It does not wait for them.
 	Kill() error
-	// OOMKills counts processes killed for lack of memory since the group was made. A host that
+	// OOMKills counts processes killed for lack of memory since the command started. A host that
 	// counts only for the whole sandbox may report that: the agent asks when a command died of
 	// SIGKILL, and before each shell command.
 	OOMKills() (uint64, error)

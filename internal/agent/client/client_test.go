@@ -82,3 +82,25 @@ func TestAgentThatDoesNotReadHoldsNoCaller(t *testing.T) {
 		}
 	})
 }
+
+func TestReleaseGoesWithTheNextCallOrSoonAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		c, frames := client.NewConnected(ours, nil), wire.NewReader(theirs)
+		defer c.Close()
+		expect := func(id string, within time.Duration) {
+			t.Helper()
+			start := time.Now()
+			if f, err := frames.Next(); err != nil || !strings.Contains(string(f.Body), id) || time.Since(start) > within {
+				t.Errorf("waiting for %q: got %q and %v after %v", id, f.Body, err, time.Since(start))
+			}
+		}
+		expect("", 0) // Hello
+		c.Release("first")
+		go func() { _, _ = c.Wait(t.Context(), "second") }()
+		expect("first", 0)
+		expect("second", 0)
+		c.Release("third")
+		expect("third", 50*time.Millisecond)
+	})
+}

@@ -24,7 +24,7 @@ const maxDirect = 4 << 10
 type conn struct {
 	stream io.ReadWriteCloser
 	raw    syscall.RawConn // nil unless the stream is a descriptor
-	dead   chan struct{} // closed once err is set
+	dead   chan struct{}   // closed once err is set
 
 	mu      sync.Mutex // guards the fields below
 	err     error

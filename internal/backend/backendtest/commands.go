@@ -113,9 +113,12 @@ func flood(b *box, size int64) {
 const escapingChild = `sleep 99 & read -r escaped < <(setsid -f sh -c 'echo $$; exec sleep 99'); echo $escaped $(jobs -p) ready; wait`
 
 func timeout(b *box) {
+	bystander := b.sh("sleep 600 & echo $!")
 	r := b.timedOut(b.exec, escapingChild)
 	b.gone(string(bytes.TrimSpace(r.Stdout)))
-	b.prints("echo ok", "ok")
+	for range 3 { // one of them would get the cgroup that was killed
+		b.sh(running(bystander))
+	}
 }
 
 func reconnect(b *box) {

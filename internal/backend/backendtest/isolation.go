@@ -104,5 +104,6 @@ func agentIsOutOfReach(b *box) {
 	b.prints(descriptors, "0\n1\n2\n3") // ls opens the last one itself
 	b.expect(b.shell(dsec.ShellOptions{}).run(descriptors), dsec.Exited, 0, "0\n1\n2\n3\n")
 	b.prints(`for f in /proc/1/task/*/{exe,mem,environ,fd/*,root/etc/passwd}; do ! (: <$f) 2>/dev/null || echo "can open $f"; done`, "")
+	b.prints(`for t in /proc/1/task/*; do ! prlimit --pid ${t##*/} --msgqueue=0 2>/dev/null || echo "can limit $t"; done`, "")
 	b.prints("grep -E '^Sig(Blk|Ign)' /proc/self/status | tr -d '0\t'", "SigBlk:\nSigIgn:")
 }

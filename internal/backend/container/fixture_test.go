@@ -21,8 +21,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/testenv"
 )
 
-// fixture is a backend on a folder of its own. Its layers hold no programs: what commands can do in
-// a container is tested in test/e2e.
+// fixture is a backend on a folder of its own. What commands can do in a container is tested in test/e2e.
 type fixture struct {
 	*Backend
 	t *testing.T
@@ -80,7 +79,11 @@ func (f *fixture) layer(files map[string]string) digest.Digest {
 		must(io.WriteString(w, text))
 	}
 	check(f.t, w.Close())
-	image := must(convert.Tar(f.t.Context(), &archive, convert.Options{}))
+	return f.publish(&archive)
+}
+
+func (f *fixture) publish(archive io.Reader) digest.Digest {
+	image := must(convert.Tar(f.t.Context(), archive, convert.Options{}))
 	defer image.Close()
 	return must(f.config.Layers.Publish(f.t.Context(), convert.Publishable(image)))
 }
