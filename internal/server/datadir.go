@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/inodes"
 	"github.com/dsec-sandbox/dsec/internal/pki"
 	"github.com/dsec-sandbox/dsec/internal/statefile"
 )
@@ -90,6 +91,7 @@ func openDataDir(path string) (_ *dataDir, err error) {
 		d.close()
 		return nil, err
 	}
+	inodes.Spread(d.path)
 	return d, nil
 }
 

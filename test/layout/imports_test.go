@@ -27,7 +27,7 @@ var tiers = [][]string{
 	{"sdk/go"},
 	{
 		"api", "internal/fault", "internal/ids", "internal/rpc", "internal/requestid", "internal/tally", "internal/tunnel", "internal/portconn",
-		"internal/pki", "internal/statefile", "internal/crashpoint", "internal/version", "internal/testenv",
+		"internal/pki", "internal/statefile", "internal/inodes", "internal/crashpoint", "internal/version", "internal/testenv",
 	},
 }
 

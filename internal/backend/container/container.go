@@ -34,6 +34,7 @@ import (
 	"github.com/dsec-sandbox/dsec/internal/backend/container/spawner"
 	"github.com/dsec-sandbox/dsec/internal/backend/container/upper"
 	"github.com/dsec-sandbox/dsec/internal/fault"
+	"github.com/dsec-sandbox/dsec/internal/inodes"
 	"github.com/dsec-sandbox/dsec/internal/layer/cache"
 )
 
@@ -118,6 +119,7 @@ func Open(ctx context.Context, config Config) (_ *Backend, err error) {
 	if err := errors.Join(os.MkdirAll(b.dir.sandboxes(), 0o700), os.MkdirAll(b.dir.layers(), 0o700)); err != nil {
 		return nil, err
 	}
+	inodes.Spread(b.dir.sandboxes())
 	b.quotas = upper.OpenQuotas(b.dir.sandboxes())
 	if err := b.openCgroups(ctx); err != nil {
 		return nil, err
