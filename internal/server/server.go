@@ -44,6 +44,7 @@ func run(ctx context.Context, options ProcessOptions, start func(context.Context
 		return err
 	}
 	defer data.close()
+	calmMonitor()
 	for {
 		p := &process{options: options, log: log, data: data, failed: make(chan error, 1)}
 		err := p.run(ctx, start)
