@@ -43,7 +43,7 @@ func enterRoot(scratch string) error {
 		confine.LoopbackUp,
 		func() error { return confine.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") },
 		func() error {
-			return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,huge=within_size")
+			return confine.Mount("dsec", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755")
 		},
 		func() error { return os.Chdir(scratch) },
 		func() error { return makeDirs("."+procDir, "sys", "dev", "root", "stage", "cgroup", "empty") },
