@@ -22,7 +22,11 @@ type call [4]uintptr
 
 // cloneArgs is the kernel's struct clone_args.
 type cloneArgs struct {
-	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+	flags, pidfd uint64
+	_            [2]uint64
+	exitSignal   uint64
+	_            [5]uint64
+	cgroup       uint64
 }
 
 // cloneAndRun calls clone3. The child makes one call after another, and never touches the stack. If
