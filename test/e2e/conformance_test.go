@@ -21,10 +21,9 @@ func TestConformance(t *testing.T) {
 func TestLimitOnOpenFiles(t *testing.T) {
 	var node syscall.Rlimit
 	succeeds(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &node))
-	box := got(harness.Shared(t).Client.Create(t.Context(), dsec.Spec{}))(t)
+	box := harness.Shared(t).Create(t, dsec.Spec{})
 	r := got(box.Exec(t.Context(), dsec.Script("ulimit -Sn; ulimit -Hn")))(t)
 	if want := fmt.Sprintf("%d\n%d\n", min(node.Max, 65536), node.Max); string(r.Stdout) != want {
 		t.Errorf("the soft and hard limits are %q, want %q", r.Stdout, want)
 	}
-	succeeds(t, box.Destroy(t.Context()))
 }

@@ -147,7 +147,7 @@ func (p policy) spans(abi *arch.Info) ([]span, error) {
 	last := slices.Max(slices.Collect(maps.Keys(abi.SyscallNumbers)))
 	for number := range last + 2 {
 		verdict := []bpf.Instruction{unknown}
-		if name, known := abi.SyscallNumbers[number]; known {
+		if name, known := callName(abi, number); known {
 			var err error
 			if verdict, err = p.verdict(name); err != nil {
 				return nil, err
@@ -158,6 +158,14 @@ func (p policy) spans(abi *arch.Info) ([]span, error) {
 		}
 	}
 	return spans, nil
+}
+
+// callName returns a call's name as the policy has it.
+func callName(abi *arch.Info, number int) (name string, known bool) {
+	if name, known = abi.SyscallNumbers[number]; name == "fstatat" { // in arm64's table
+		name = "newfstatat"
+	}
+	return name, known
 }
 
 // verdict looks at the low half of an argument, which is all that the kernel uses of those in the policy.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/elastic/go-seccomp-bpf/arch"
 	profile "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/net/bpf"
@@ -33,9 +34,9 @@ func load(filters ...[]byte) (s stack) {
 }
 
 // verdict gives every argument the same value. As in the kernel, the strictest action wins.
-func (s stack) verdict(arch, number, argument uint32) uint32 {
+func (s stack) verdict(abi, number, argument uint32) uint32 {
 	var data []byte
-	for _, word := range append([]uint32{number, arch, 0, 0}, slices.Repeat([]uint32{argument, 0}, 6)...) {
+	for _, word := range append([]uint32{number, abi, 0, 0}, slices.Repeat([]uint32{argument, 0}, 6)...) {
 		data = binary.BigEndian.AppendUint32(data, word) // as the VM loads it
 	}
 	strictest := allow.Val
@@ -75,7 +76,7 @@ func TestFiltersGiveDockersPolicy(t *testing.T) {
 	} {
 		for i, abi := range abis[runtime.GOARCH] {
 			for number := range 1024 {
-				name, known := abi.SyscallNumbers[number]
+				name, known := callName(abi, number)
 				for _, argument := range arguments {
 					want := deny
 					if !known {
@@ -95,6 +96,15 @@ func TestFiltersGiveDockersPolicy(t *testing.T) {
 		}
 		if got := c.filters.verdict(unix.AUDIT_ARCH_MIPS, 0, 0); got != unix.SECCOMP_RET_KILL_PROCESS {
 			t.Errorf("%s, a foreign architecture: got %#x", who, got)
+		}
+	}
+}
+
+func TestStatIsAllowedOnEveryArchitecture(t *testing.T) {
+	for abi, number := range map[*arch.Info]uint32{arch.X86_64: 262, arch.I386: 300, arch.AARCH64: 79} {
+		program := append([]bpf.Instruction{bpf.LoadAbsolute{Off: offsetNumber, Size: 4}}, search(must(must(loadPolicy()).spans(abi)))...)
+		if got := load(must(assemble(program))).verdict(uint32(abi.ID), number, 0); got != allow.Val {
+			t.Errorf("%s: got %#x", abi.Name, got)
 		}
 	}
 }
