@@ -65,7 +65,7 @@ func TestS3(t *testing.T) {
 	_, err = store.Open(t.Context(), server.Store.Location())
 	wantClass(t, err, fault.PermissionDenied)
 
-	must(t, server.Process.Kill())
+	must(t, server.Kill())
 	testOutage(t, server.Store)
 }
 

@@ -52,9 +52,7 @@ func TestOutage(t *testing.T) {
 	})
 	t.Run("HungS3", func(t *testing.T) {
 		server := storetest.StartMinio(t)
-		testOutage(t, server.Store,
-			func() error { return server.Process.Signal(syscall.SIGSTOP) },
-			func() error { return server.Process.Signal(syscall.SIGCONT) })
+		testOutage(t, server.Store, server.Hang, server.Continue)
 	})
 }
 
@@ -68,6 +66,9 @@ func testOutage(t *testing.T, s store.Store, begin, end func() error) {
 	must(t, begin())
 	go func() { done <- check(h.File(), data, 2*mib, mib) }()
 	testenv.Eventually(t, func() error {
+		if len(done) > 0 {
+			t.Fatalf("the read ended during the outage: %v", <-done)
+		}
 		if !h.StalledSince(began) {
 			return errors.New("not stalled")
 		}

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/dsec-sandbox/dsec/internal/store"
 	"github.com/dsec-sandbox/dsec/internal/testenv"
 )
@@ -28,7 +30,27 @@ func Folder(t testing.TB) store.Store {
 type Minio struct {
 	Store   store.Store
 	Address string
-	Process *os.Process
+	process *os.Process
+}
+
+// Hang returns once the server answers nothing. The signal alone is not enough: it goes to one
+// thread, and the others keep serving until that one gets a CPU.
+func (m *Minio) Hang() error {
+	if err := m.process.Signal(unix.SIGSTOP); err != nil {
+		return err
+	}
+	return unix.Waitid(unix.P_PID, m.process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil)
+}
+
+// Continue undoes Hang.
+func (m *Minio) Continue() error { return m.process.Signal(unix.SIGCONT) }
+
+// Kill returns once the server is dead.
+func (m *Minio) Kill() error {
+	if err := m.process.Kill(); err != nil {
+		return err
+	}
+	return unix.Waitid(unix.P_PID, m.process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 }
 
 // StartMinio starts a server for the rest of the test, and puts its keys in the environment.
@@ -58,7 +80,7 @@ func StartMinio(t testing.TB) *Minio {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	m.Process = cmd.Process
+	m.process = cmd.Process
 	testenv.Eventually(t, func() (err error) {
 		m.Store, err = store.Open(t.Context(), fmt.Sprintf("s3://bucket/dsec?endpoint=http://%s&region=us-east-1", m.Address))
 		return err
