@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -55,74 +54,6 @@ func (f *folder) path(ctx context.Context, key string) (string, error) {
 		return "", err
 	}
 	return filepath.Join(f.root, key), checkKey(key)
-}
-
-func (f *folder) Put(ctx context.Context, key string, r io.Reader, size int64) error {
-	path, err := f.path(ctx, key)
-	if err != nil {
-		return err
-	}
-	upload := filepath.Join(f.root, uploadsDir, rand.Text())
-	if err = writeSynced(upload, r, size); err == nil {
-		err = f.install(upload, path)
-	}
-	if err != nil {
-		_ = os.Remove(upload)
-		return unavailable("write", key, err)
-	}
-	return nil
-}
-
-func writeSynced(path string, r io.Reader, size int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	// 3FS and NFS want large writes.
-	buf := make([]byte, min(size+1, 1<<20))
-	n, err := io.CopyBuffer(struct{ io.Writer }{file}, io.LimitReader(r, size), buf)
-	if err == nil && n < size {
-		err = io.ErrUnexpectedEOF
-	}
-	if err == nil {
-		err = file.Sync()
-	}
-	return errors.Join(err, file.Close())
-}
-
-// install renames an upload into place, and syncs each folder that changed.
-func (f *folder) install(upload, path string) error {
-	dir := filepath.Dir(path)
-	top := dir
-	err := os.Rename(upload, path)
-	// Delete removes folders that it empties, so one can vanish between the two steps.
-	for try := 0; try < 100 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist)); try++ {
-		top = f.root
-		if err = os.MkdirAll(dir, 0o700); err == nil {
-			err = os.Rename(upload, path)
-		}
-	}
-	for ; err == nil && len(dir) >= len(top); dir = filepath.Dir(dir) {
-		if err = syncDir(dir); dir == top {
-			break
-		}
-	}
-	return err
-}
-
-func syncDir(dir string) error {
-	file, err := os.Open(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // The object has been deleted already.
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	// Some network filesystems commit a rename at once and cannot sync a folder.
-	if err := file.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
 }
 
 func (f *folder) Get(ctx context.Context, key string, offset, n int64) (io.ReadCloser, error) {

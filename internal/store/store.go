@@ -68,6 +68,24 @@ func Write(ctx context.Context, s Store, key string, data []byte) error {
 	return s.Put(ctx, key, bytes.NewReader(data), int64(len(data)))
 }
 
+// WriteAll stores small objects by their keys. In a folder that is cheaper than one by one. If it fails,
+// any of them may have been stored.
+func WriteAll(ctx context.Context, s Store, objects map[string][]byte) error {
+	var uploads []*upload
+	for key, data := range objects {
+		uploads = append(uploads, &upload{key: key, r: bytes.NewReader(data), size: int64(len(data))})
+	}
+	if f, ok := s.(*folder); ok {
+		return f.putAll(ctx, uploads)
+	}
+	for _, u := range uploads {
+		if err := s.Put(ctx, u.key, u.r, u.size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Read returns a whole object, and refuses one of more than limit bytes.
 func Read(ctx context.Context, s Store, key string, limit int64) ([]byte, error) {
 	body, err := s.Get(ctx, key, 0, -1)

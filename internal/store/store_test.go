@@ -23,7 +23,7 @@ import (
 
 var suite = map[string]func(*testing.T, store.Store){
 	"Ranges": testRanges, "Missing": testMissing, "BadKeys": testBadKeys, "FailedPut": testFailedPut,
-	"List": testList, "ConcurrentWriters": testConcurrentWriters, "Reopen": testReopen,
+	"List": testList, "ConcurrentWriters": testConcurrentWriters, "Reopen": testReopen, "WriteAll": testWriteAll,
 }
 
 func runSuite(t *testing.T, s store.Store) {
@@ -87,6 +87,27 @@ func testOutage(t *testing.T, s store.Store) {
 	wantClass(t, err, fault.Unavailable)
 	_, err = keys(t.Context(), s, "")
 	wantClass(t, err, fault.Unavailable)
+}
+
+func testWriteAll(t *testing.T, s store.Store) {
+	objects := map[string][]byte{"all/a": []byte("1"), "all/b": {}, "all/deep/er/c": []byte("333")}
+	must(t, store.WriteAll(t.Context(), s, objects))
+	for key, want := range objects {
+		if got, err := store.Read(t.Context(), s, key, 9); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s = %q, %v; want %q", key, got, err, want)
+		}
+	}
+	objects["../bad"] = nil
+	wantClass(t, store.WriteAll(t.Context(), s, objects), fault.InvalidArgument)
+}
+
+func TestFailedWriteAllLeavesNoUpload(t *testing.T) {
+	s := storetest.Folder(t)
+	must(t, store.Write(t.Context(), s, "file", nil))
+	wantClass(t, store.WriteAll(t.Context(), s, map[string][]byte{"a": {1}, "file/b": {2}, "c": {3}}), fault.Unavailable)
+	if left, err := os.ReadDir(s.Location() + "/.uploads"); err != nil || len(left) > 0 {
+		t.Errorf("uploads left: %v, %v", left, err)
+	}
 }
 
 func testRanges(t *testing.T, s store.Store) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +24,11 @@ const (
 	archivers = 4
 	// smallJournal is the size up to which a journal is converted in memory, in one pass.
 	smallJournal = 1 << 20
-	retryDelay   = 2 * time.Second
+	// Journals that end within gatherTime move together, up to maxBatch of them or smallJournal bytes.
+	// Syncing each by itself would be a tenth of a short sandbox's cost.
+	gatherTime = 50 * time.Millisecond
+	maxBatch   = 32
+	retryDelay = 2 * time.Second
 )
 
 // Archiver moves the logs of ended sandboxes to the store. While the store is down they stay on the
@@ -37,8 +42,14 @@ type Archiver struct {
 
 	mu      sync.Mutex // guards the fields below
 	waiting map[string]waiting
-	queue   []*Journal
+	open    *batch // nil unless one is gathering
+	queue   [][]*Journal
 	running int
+}
+
+type batch struct {
+	journals []*Journal
+	size     int64
 }
 
 type waiting struct {
@@ -56,10 +67,30 @@ func NewArchiver(st store.Store, log *slog.Logger) *Archiver {
 // Add seals a journal, and removes it once its entries are in the store.
 func (a *Archiver) Add(project string, j *Journal) {
 	j.Seal()
+	size, _ := j.end(false)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.waiting[j.id] = waiting{project, j}
-	a.queue = append(a.queue, j)
+	if a.open == nil {
+		opened := new(batch)
+		a.open = opened
+		time.AfterFunc(gatherTime, func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			if a.open == opened {
+				a.dispatch()
+			}
+		})
+	}
+	a.open.journals, a.open.size = append(a.open.journals, j), a.open.size+size
+	if len(a.open.journals) == maxBatch || a.open.size > smallJournal {
+		a.dispatch()
+	}
+}
+
+// dispatch queues the open batch. The caller holds mu.
+func (a *Archiver) dispatch() {
+	a.queue, a.open = append(a.queue, a.open.journals), nil
 	if a.running < archivers && a.ctx.Err() == nil {
 		a.running++
 		a.workers.Go(a.work)
@@ -92,17 +123,17 @@ func (a *Archiver) Close() {
 }
 
 func (a *Archiver) work() {
-	for j := a.take(); j != nil; j = a.take() {
-		err := a.move(j)
+	for journals := a.take(); journals != nil; journals = a.take() {
+		left, err := a.move(journals)
 		a.mu.Lock()
-		if err == nil {
+		for _, j := range journals[:len(journals)-len(left)] {
 			delete(a.waiting, j.id)
-		} else {
-			a.queue = append(a.queue, j)
 		}
+		// Each tries again alone, so that one that cannot be read holds up no other.
+		a.queue = slices.AppendSeq(a.queue, slices.Chunk(left, 1))
 		a.mu.Unlock()
 		if err != nil && a.ctx.Err() == nil {
-			a.log.Warn("cannot move a trajectory to the store; will try again", "sandbox", j.id, "error", err)
+			a.log.Warn("cannot move trajectories to the store; will try again", "count", len(left), "sandbox", left[0].id, "error", err)
 			select {
 			case <-time.After(retryDelay):
 			case <-a.ctx.Done():
@@ -111,35 +142,52 @@ func (a *Archiver) work() {
 	}
 }
 
-// take returns the next journal, or nil if the calling worker is to stop.
-func (a *Archiver) take() *Journal {
+// take returns the next batch, or nil if the calling worker is to stop.
+func (a *Archiver) take() []*Journal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(a.queue) == 0 || a.ctx.Err() != nil {
 		a.running--
 		return nil
 	}
-	j := a.queue[0]
+	journals := a.queue[0]
 	a.queue = a.queue[1:]
-	return j
+	return journals
 }
 
-func (a *Archiver) move(j *Journal) error {
-	if err := a.put(j); err != nil {
-		return err
+// move returns, with any error, the last journals, which are still on the node.
+func (a *Archiver) move(journals []*Journal) (left []*Journal, _ error) {
+	if err := a.put(journals); err != nil {
+		return journals, err
 	}
 	crashpoint.At("destroy.archived")
-	return j.Remove()
+	for i, j := range journals {
+		if err := j.Remove(); err != nil {
+			return journals[i:], err
+		}
+	}
+	return nil, nil
 }
 
-func (a *Archiver) put(j *Journal) error {
-	if size, _ := j.end(false); size <= smallJournal {
+func (a *Archiver) put(journals []*Journal) error {
+	small := map[string][]byte{}
+	for _, j := range journals {
+		if size, _ := j.end(false); size > smallJournal {
+			if err := a.putLarge(j); err != nil {
+				return err
+			}
+			continue
+		}
 		var buf bytes.Buffer
 		if _, err := j.export(a.ctx, &buf); err != nil {
 			return err
 		}
-		return store.Write(a.ctx, a.store, storePrefix+j.id, buf.Bytes())
+		small[storePrefix+j.id] = buf.Bytes()
 	}
+	return store.WriteAll(a.ctx, a.store, small)
+}
+
+func (a *Archiver) putLarge(j *Journal) error {
 	size, err := j.export(a.ctx, io.Discard)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -40,9 +41,18 @@ func archive(t *testing.T, st store.Store, j *Journal) {
 	archiver := NewArchiver(st, slog.New(slog.DiscardHandler))
 	defer archiver.Close()
 	archiver.Add("default", j)
-	archiver.workers.Wait()
+	awaitBacklog(t, archiver, 0)
 	if _, err := os.Stat(j.path); !os.IsNotExist(err) {
 		t.Errorf("the journal is still there: %v", err)
+	}
+}
+
+func awaitBacklog(t *testing.T, archiver *Archiver, want int) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); archiver.Backlog() != want; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d journals wait for the store, want %d", archiver.Backlog(), want)
+		}
 	}
 }
 
@@ -72,6 +82,42 @@ func TestArchiveOutlastsAnOutageAndExpires(t *testing.T) {
 	must(0, Expire(t.Context(), st, time.Now().Add(time.Hour)))
 	if _, err := readArchived(st, "default"); !errors.Is(err, fault.NotFound) {
 		t.Errorf("after expiry: %v", err)
+	}
+}
+
+func TestUnreadableJournalHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const count, broken = 3*maxBatch + 5, "40"
+	st, dir := must(store.Open(t.Context(), t.TempDir())), openDir(t, t.TempDir(), DefaultLimits)
+	var journals []*Journal
+	for i := range count {
+		j := must(dir.Create(strconv.Itoa(i), created(nil)))
+		must(j.Append(output([]byte(j.id))))
+		journals = append(journals, j)
+	}
+	path := dir.journal(broken).path
+	must(0, os.Rename(path, path+".away"))
+	archiver := NewArchiver(st, slog.New(slog.DiscardHandler))
+	defer archiver.Close()
+	for _, j := range journals {
+		archiver.Add("default", j)
+	}
+	awaitBacklog(t, archiver, 1)
+	if archiver.Waiting("default", broken) == nil {
+		t.Fatal("the unreadable journal counts as stored")
+	}
+	must(0, os.Rename(path+".away", path))
+	awaitBacklog(t, archiver, 0)
+
+	for _, j := range journals {
+		var last *dsecv1.Entry
+		err := ReadArchived(t.Context(), st, "default", j.id, 0, func(entry *dsecv1.Entry) error { last = entry; return nil })
+		if got := string(last.GetResult().GetStdout()); err != nil || got != j.id {
+			t.Errorf("the trajectory of %s ends in %q, %v", j.id, got, err)
+		}
+	}
+	if left := must(dir.IDs()); len(left) > 0 {
+		t.Errorf("journals left on the node: %v", left)
 	}
 }
 
