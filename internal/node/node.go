@@ -115,6 +115,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		n.Close()
 		return nil, err
 	}
+	n.archiver.Flush() // if this node had another id, gateways look for those logs only in the store
 	n.relieving.Go(n.relieve)
 	return n, nil
 }

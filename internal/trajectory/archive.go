@@ -29,16 +29,19 @@ const (
 	gatherTime = 50 * time.Millisecond
 	maxBatch   = 32
 	retryDelay = 2 * time.Second
+	// flushPatience is all that a store outage can add to a node's start or stop.
+	flushPatience = time.Second
 )
 
 // Archiver moves the logs of ended sandboxes to the store. While the store is down they stay on the
 // node, and can be read there.
 type Archiver struct {
-	store   store.Store
-	log     *slog.Logger
-	ctx     context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	store    store.Store
+	log      *slog.Logger
+	ctx      context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	patience time.Duration // of Flush
 
 	mu      sync.Mutex // guards the fields below
 	waiting map[string]waiting
@@ -59,7 +62,7 @@ type waiting struct {
 
 // NewArchiver returns an archiver, which the caller must close.
 func NewArchiver(st store.Store, log *slog.Logger) *Archiver {
-	a := &Archiver{store: st, log: log, waiting: map[string]waiting{}}
+	a := &Archiver{store: st, log: log, patience: flushPatience, waiting: map[string]waiting{}}
 	a.ctx, a.stop = context.WithCancel(context.Background())
 	return a
 }
@@ -114,8 +117,22 @@ func (a *Archiver) Backlog() int {
 	return len(a.waiting)
 }
 
-// Close stops the work. What is left is added again by the next node process.
+// Flush waits until all journals are in the store, but for no longer than flushPatience.
+func (a *Archiver) Flush() {
+	a.mu.Lock()
+	if a.open != nil {
+		a.dispatch()
+	}
+	a.mu.Unlock()
+	for began := time.Now(); a.Backlog() > 0 && time.Since(began) < a.patience; {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// Close flushes, since the node may never return, and stops the work. What is left is added again by
+// the next node process.
 func (a *Archiver) Close() {
+	a.Flush()
 	a.mu.Lock()
 	a.stop()
 	a.mu.Unlock()

@@ -121,6 +121,17 @@ func TestUnreadableJournalHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestCloseStoresWhatWasJustAdded(t *testing.T) {
+	st := must(store.Open(t.Context(), t.TempDir()))
+	archiver := NewArchiver(st, slog.New(slog.DiscardHandler))
+	archiver.patience = time.Minute
+	archiver.Add("default", must(openDir(t, t.TempDir(), DefaultLimits).Create("a", created(nil))))
+	archiver.Close()
+	if entries, err := readArchived(st, "default"); err != nil || len(entries) != 1 {
+		t.Errorf("the store has %d entries, %v", len(entries), err)
+	}
+}
+
 func TestSecretsStayOnTheNode(t *testing.T) {
 	st := must(store.Open(t.Context(), t.TempDir()))
 	j := must(openDir(t, t.TempDir(), DefaultLimits).Create("a", created(&dsecv1.Spec{
