@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -157,14 +158,21 @@ func TestBestEffortYieldsToLatency(t *testing.T) {
 		box := s.Create(t, dsec.Spec{QoS: qos})
 		succeeds(t, hold(t, box, pin+"if not os.fork():\n  while True: pass", "").err)
 		used := func(box *dsec.Sandbox) float64 { return got(box.Usage(ctx))(t).GetCpuSeconds() }
-		hogBefore, before := used(hog), used(box)
-		testenv.Eventually(t, func() error {
-			if now := used(box) - before; now < 0.5 {
-				return fmt.Errorf("it has had only %.2f s", now)
-			}
-			return nil
-		})
-		if share := (used(hog) - hogBefore) / (used(box) - before); share < 0.1 != yields {
+		// The median, so that one stall or one throttled period does not decide it.
+		shares := make([]float64, 7)
+		for i := range shares {
+			hogBefore, before := used(hog), used(box)
+			testenv.Eventually(t, func() error {
+				if now := used(box) - before; now < 0.2 {
+					return fmt.Errorf("it has had only %.2f s", now)
+				}
+				return nil
+			})
+			shares[i] = (used(hog) - hogBefore) / (used(box) - before)
+		}
+		t.Logf("%s: %.2f", qos, shares)
+		slices.Sort(shares)
+		if share := shares[len(shares)/2]; share < 0.1 != yields {
 			t.Errorf("beside a %s sandbox, a best-effort one got %.2f times its CPU time", qos, share)
 		}
 		succeeds(t, box.Destroy(ctx))
